@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt
 
 from midharness.core.eval_settings import Evaluation
 from midharness.core.folder import DataFolder
+from midharness.core.gold_settings import Gold
 from midharness.core.harbor_settings import Harbor
 from midharness.core.model_identity import model_identity
 from midharness.core.records import Record, VariableName, Variant
@@ -63,6 +64,8 @@ class Prompting(Record):
 
 class Balance(Record):
     analysis_share: Fraction = 21 / 265
+    labels: Literal["teacher", "gold", "mixed"] = "teacher"
+    """What the corpus is made of. In `mixed`, gold labels win wherever they see a difference."""
 
 
 class Lora(Record):
@@ -104,6 +107,8 @@ class Recipe(Record):
     pairs: Pairing = Pairing()
     prompt: Prompting = Prompting()
     teacher: Teacher = Teacher()
+    gold: Gold | None = None
+    """`run` makes gold labels by branching only if this section is present."""
     balance: Balance = Balance()
     train: Train = Train()
     verifier: Verifier = Verifier()
