@@ -54,6 +54,8 @@ def choose(candidates=EIGHT, script=judge, state=STATE, **settings):
         ({"mechanism": "pairwise"}, 6, range(22, 26)),
         ({"variant": "decision"}, 6, range(22, 26)),
         ({"pivots": 1}, 6, {13}),
+        ({"mechanism": "adaptive"}, 6, range(7, 12)),
+        ({"mechanism": "adaptive", "variant": "decision"}, 6, range(7, 12)),
     ],
 )
 def test_each_mechanism_chooses_among_the_distinct_valid(settings, chosen, calls):
@@ -100,7 +102,7 @@ async def test_the_worked_example(shared_data):
     assert (selection.chosen, len(selection.outcomes)) == (example["winner"], 24)
 
 
-@pytest.mark.parametrize("mechanism", ["listwise", "pointwise", "pairwise"])
+@pytest.mark.parametrize("mechanism", ["listwise", "pointwise", "pairwise", "adaptive"])
 def test_an_unjudged_candidate_means_the_first_kept(mechanism):
     def script(body):
         return completion([say("?")]) if 4 in shown(body) else judge(body)
@@ -111,7 +113,7 @@ def test_an_unjudged_candidate_means_the_first_kept(mechanism):
     assert any(call.failure and call.reply == "?" for call in selection.calls)
 
 
-@pytest.mark.parametrize("mechanism", ["listwise", "pointwise", "pairwise"])
+@pytest.mark.parametrize("mechanism", ["listwise", "pointwise", "pairwise", "adaptive"])
 def test_nothing_is_asked_with_fewer_than_two_candidates(mechanism):
     selection, bodies = choose([None, "ls", "ls"], mechanism=mechanism)
     assert (selection.chosen, selection.fallback, bodies) == (1, None, [])

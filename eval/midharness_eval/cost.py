@@ -76,7 +76,7 @@ def of_calls(calls: Iterable[Call], price: Price | None) -> Spend:
     stages = defaultdict(list)
     for call in calls:
         if call.stage != "warm-up":
-            stages[call.stage].append(of_generation(call.usage, price))
+            stages[call.stage, call.round].append(of_generation(call.usage, price))
     total = sum(map(side_by_side, stages.values()), Spend())
     output = total.generator_output_tokens
     return replace(total, generator_output_tokens=0, verifier_output_tokens=output)

@@ -11,7 +11,7 @@ from midharness.core.errors import ModelError
 from midharness.core.ids import seeded
 from midharness.core.records import State, Variant, Verdict
 from midharness.core.verifier_settings import Verifier as VerifierSettings
-from midharness.judging import unpaired
+from midharness.judging import adaptive, unpaired
 from midharness.judging.calls import Call, Stage, outage_in
 from midharness.judging.prompts import Context, Prompt, Renderer, inert
 from midharness.judging.tournament import (
@@ -55,12 +55,12 @@ class Verifier:
                 selection = await unpaired.select_pointwise(candidates, step.scores, rng)
             case "pairwise":
                 stages = iter(stage_names(candidates))
-
-                async def compare(matches: list[Match]) -> list[Outcome | None]:
-                    answers = await step.verdicts(next(stages), matches)
-                    return [Outcome.pooled(list(map(_outcome, valid))) for valid in answers]
-
-                selection = await select(candidates, compare, rng, self.settings.pivots)
+                selection = await select(
+                    candidates, lambda m: step.outcomes(next(stages), m), rng, self.settings.pivots
+                )
+            case "adaptive":
+                compare = partial(step.outcomes, "adaptive")
+                selection = await adaptive.select(candidates, compare, rng)
         return replace(selection, calls=tuple(step.calls))
 
     async def compare(self, state: State, pairs: Sequence[tuple[str, str]]) -> list[Answer]:
@@ -88,6 +88,10 @@ class _Step:
     @cached_property
     def _context(self) -> Context:
         return self.verifier.renderer.context(self.state)
+
+    async def outcomes(self, stage: Stage, matches: Sequence[Match]) -> list[Outcome | None]:
+        answers = await self.verdicts(stage, matches)
+        return [Outcome.pooled(list(map(_outcome, valid))) for valid in answers]
 
     async def verdicts(self, stage: Stage, matches: Sequence[Match]) -> list[list[Verdict | float]]:
         renderer, variant = self.verifier.renderer, self.verifier.variant
@@ -121,9 +125,11 @@ class _Step:
         repeats = list(product(settings.rubrics or [None], range(settings.samples)))
         if len(prompts) * len(repeats) > 2 and not self.calls:
             await self._warm_up(prompts[0])
+        rounds_done = len({call.round for call in self.calls if call.stage == stage})
+        about = partial(Call, stage=stage, round=rounds_done)
         results = await asyncio.gather(
             *(
-                self._call(Call(stage=stage, shown=group), self._request(prompt, *repeat), parse)
+                self._call(about(shown=group), self._request(prompt, *repeat), parse)
                 for group, prompt in zip(groups, prompts, strict=True)
                 for repeat in repeats
             )

@@ -1,13 +1,13 @@
 """The `verifier` section of a recipe."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from midharness.core.records import Record, VariableName, Variant
 
 Kind = Literal["distilled", "zero-shot", "frontier"]
-Mechanism = Literal["first-runnable", "listwise", "pointwise", "pairwise"]
+Mechanism = Literal["first-runnable", "listwise", "pointwise", "pairwise", "adaptive"]
 
 
 class Verifier(Record):
@@ -21,9 +21,13 @@ class Verifier(Record):
     """The adapter's served name. For a frontier model, its name: by default the teacher's."""
     variant: Variant = "reasoning"
     mechanism: Mechanism = "pairwise"
+    """`pairwise` is the paper's tournament. `adaptive` asks about half as many comparisons."""
     check: bool = True
     """False serves an adapter that was not exported here."""
     pivots: PositiveInt = 4
+    """For `pairwise`: the paper's K."""
+    first_samples: Annotated[int, Field(ge=2)] = 4
+    """For `adaptive`: the rest of `generator.n` are drawn only if this many disagree."""
     max_tokens: PositiveInt = 2_048
     """For a frontier model, 4,096 unless it is set."""
     temperature: NonNegativeFloat | None = None
@@ -42,8 +46,16 @@ class Verifier(Record):
     """The proxy falls back after this long. Harnesses give up on a request after about 600."""
 
     @property
+    def compares_pairs(self) -> bool:
+        return self.mechanism in ("pairwise", "adaptive")
+
+    @property
     def decides(self) -> bool:
-        return self.mechanism == "pairwise" and self.variant == "decision"
+        return self.compares_pairs and self.variant == "decision"
+
+    def first_draw(self, n: int) -> int:
+        """How many of a step's `n` samples are drawn at once."""
+        return min(self.first_samples, n) if self.mechanism == "adaptive" else n
 
     @property
     def sampling_temperature(self) -> float:

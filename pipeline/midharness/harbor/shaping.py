@@ -25,7 +25,8 @@ def trial_settings(recipe: Recipe, settings: Harbor) -> dict[str, Any]:
 
 
 def verifier_settings(recipe: Recipe) -> dict[str, Any]:
+    unused = set() if recipe.verifier.mechanism == "adaptive" else {"first_samples"}
     return {
-        "verifier": recipe.verifier.model_dump(exclude=_VERIFIER_PLUMBING),
+        "verifier": recipe.verifier.model_dump(exclude=_VERIFIER_PLUMBING | unused),
         "teacher": recipe.teacher.model if recipe.verifier.kind == "frontier" else None,
     }

@@ -5,8 +5,8 @@ from typing import Literal
 
 from midharness.core.records import Record, Text
 
-Stage = Literal["warm-up", "all-pairs", "ring", "pivots", "listwise", "pointwise"]
-"""The calls of one stage run in parallel."""
+Stage = Literal["warm-up", "all-pairs", "ring", "pivots", "adaptive", "listwise", "pointwise"]
+"""The calls of one stage and round run in parallel."""
 
 
 class Usage(Record):
@@ -18,6 +18,8 @@ class Usage(Record):
 
 class Call(Record):
     stage: Stage
+    round: int = 0
+    """From 0. Only the adaptive stage has several, one after another."""
     shown: tuple[int, ...]
     """The candidates, by their places among the step's samples, in the order shown."""
     reply: Text | None = None

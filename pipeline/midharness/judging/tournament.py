@@ -11,6 +11,7 @@ from midharness.judging.calls import Call, Stage
 from midharness.judging.pairing import distinct_valid, ring
 
 ALL_PAIRS_UP_TO = 4
+UNJUDGED = "a candidate has no valid comparison"
 
 Match = tuple[int, int]
 """The candidate shown as A, and the one shown as B."""
@@ -70,7 +71,7 @@ async def select(
     outcomes = dict(zip(matches, await compare(matches), strict=True))
     rates = win_rates(outcomes)
     if len(rates) < len(kept):
-        return Selection(kept[0], outcomes, "a candidate has no valid comparison")
+        return Selection(kept[0], outcomes, UNJUDGED)
 
     # Sorting is stable and max takes the first, so ties go to the first stage, then to priority.
     ranked = sorted(priority, key=lambda candidate: -rates[candidate])

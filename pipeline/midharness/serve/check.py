@@ -25,9 +25,7 @@ def trained_manifest(recipe: Recipe) -> Manifest | None:
     settings = recipe.verifier
     if not settings.check and not (recipe.export_dir(settings.variant) / MANIFEST).exists():
         return None
-    if settings.check and (
-        settings.mechanism != "pairwise" or settings.thinking or settings.rubrics
-    ):
+    if settings.check and (not settings.compares_pairs or settings.thinking or settings.rubrics):
         raise RecipeError(
             "An adapter is trained on pairwise prompts, with thinking off and no rubrics. "
             "Keep to those, or set verifier.kind to zero-shot."

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from fastapi import Response
 
@@ -14,6 +15,7 @@ from midharness.agents.actions import ActionFormat
 from midharness.agents.readers.requests import ActionRequest, read_request
 from midharness.agents.verifier import Verifier
 from midharness.core.recipe import Recipe
+from midharness.judging.adaptive import sample_lazily
 from midharness.judging.tournament import Selection, first_runnable
 from midharness.llm.server import Body, usage_of
 from midharness.serve.generators import Generator
@@ -34,6 +36,12 @@ COUNTS = (
     "cancelled",
     "steps_not_recorded",
 )
+
+
+class _Sample(NamedTuple):
+    completion: Body
+    choice: Body
+    candidate: str | None
 
 
 @dataclass
@@ -71,15 +79,9 @@ class Proxy:
         return request
 
     async def _step(self, request: ActionRequest, body: Body, run: str | None) -> Response:
-        completions = await self.generator.completions(
-            self._sampling(body, request.action_format), self.recipe.generator.n
-        )
-        samples = [(whole, choice) for whole in completions for choice in whole["choices"]]
-        replies = [choice["message"] for _, choice in samples]
-        candidates = tuple(
-            None if choice.get("finish_reason") == "length" else request.candidate(reply)
-            for (_, choice), reply in zip(samples, replies, strict=True)
-        )
+        samples, completions = await self._sample(request, body)
+        replies = [sample.choice["message"] for sample in samples]
+        candidates = tuple(sample.candidate for sample in samples)
         if request.uses_another_tool(replies[0]):
             # Choosing among commands alone would keep the agent from ever using its other tools.
             selection = Selection(0, {}, "the first sample calls another tool")
@@ -101,13 +103,32 @@ class Proxy:
                 sample_chars=tuple(len(json.dumps(reply, ensure_ascii=False)) for reply in replies),
             )
             self._record(self.recorder, step)
-        completion, choice = samples[selection.chosen]
+        completion, choice, _ = samples[selection.chosen]
         headers = {"X-Midharness-Chosen": str(selection.chosen)}
         if selection.fallback:
             headers["X-Midharness-Fallback"] = selection.fallback
         return completion_response(
             {**completion, "choices": [{**choice, "index": 0}]}, body, headers
         )
+
+    async def _sample(self, request: ActionRequest, body: Body) -> tuple[list[_Sample], list[Body]]:
+        """The samples, and the completions that hold them."""
+        sampling, n = self._sampling(body, request.action_format), self.recipe.generator.n
+        completions: list[Body] = []
+
+        def candidate(choice: Body) -> str | None:
+            is_cut_off = choice.get("finish_reason") == "length"
+            return None if is_cut_off else request.candidate(choice["message"])
+
+        async def draw(start: int, count: int) -> list[_Sample]:
+            # With the client's own seed again, the later samples would repeat the first.
+            seed = {"seed": body["seed"] + start} if isinstance(body.get("seed"), int) else {}
+            drawn = await self.generator.completions({**sampling, **seed}, count)
+            completions.extend(drawn)
+            return [_Sample(whole, c, candidate(c)) for whole in drawn for c in whole["choices"]]
+
+        first = self.recipe.verifier.first_draw(n)
+        return await sample_lazily(draw, lambda sample: sample.candidate, n, first), completions
 
     def _sampling(self, body: Body, action_format: ActionFormat) -> Body:
         settings = self.recipe.generator
