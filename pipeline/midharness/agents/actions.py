@@ -23,9 +23,13 @@ ENTER = "# press Enter"
 _OPEN, _CLOSE = "<think>", "</think>"
 _CLOSING_LINE = re.compile(rf"^{_CLOSE}[ \t\r]*$", re.MULTILINE)
 _FENCES = [
-    re.compile(rf"```{language}[ \t\r]*\n(.*?)\n```", re.DOTALL)
+    # An open fence takes the rest of the text, or each one would search it to the end again.
+    re.compile(rf"```{language}[ \t\r]*\n(.*?)(?:(\n```)|\Z)", re.DOTALL)
     for language in ("mswea_bash_command", "bash")
 ]
+_OBJECT_START = re.compile(r'\{\s*"')
+# Each false start can cost a pass over the whole reply.
+_MAX_FALSE_STARTS = 100
 
 
 def parse_action(message: Message, action_format: ActionFormat) -> str | None:
@@ -89,7 +93,8 @@ def _outside_reasoning(find: Callable[[str], list[str]], content: str) -> list[s
 
 
 def _fenced(text: str) -> list[str]:
-    blocks = next(filter(None, (fence.findall(text) for fence in _FENCES)), [])
+    found = ([block for block, closed in fence.findall(text) if closed] for fence in _FENCES)
+    blocks = next(filter(None, found), [])
     return blocks if len(blocks) == 1 else []
 
 
@@ -110,9 +115,13 @@ def _keystrokes(text: str) -> list[str]:
 
 def _object_with_commands(text: str) -> Any:
     """Terminus tolerates text around its JSON."""
-    for start in re.finditer(r'\{\s*"', text):
+    decoder, position, false_starts = json.JSONDecoder(strict=False), 0, 0
+    while false_starts < _MAX_FALSE_STARTS and (start := _OBJECT_START.search(text, position)):
         with suppress(ValueError, RecursionError):
-            value, _ = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+            value, position = decoder.raw_decode(text, start.start())
             if "commands" in value:
                 return value
+            if '"commands"' not in text[start.start() : position]:
+                continue
+        position, false_starts = start.start() + 1, false_starts + 1
     return None

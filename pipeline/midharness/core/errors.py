@@ -1,5 +1,7 @@
 """Errors for users. Each message gives what was found, why it matters and the next step."""
 
+from json import JSONDecodeError
+
 from pydantic import ValidationError
 
 
@@ -21,6 +23,10 @@ class ModelError(MidharnessError):
 
 def first_problem(error: ValueError) -> str:
     """One line for a parsing error: the field and what is wrong with it, never its content."""
+    if isinstance(error, JSONDecodeError):
+        return f"{error.msg.removesuffix(' at')} at column {error.colno}"
+    if isinstance(error, UnicodeDecodeError):
+        return f"not {error.encoding.upper()} text"
     if not isinstance(error, ValidationError):
         return str(error)
     problem = error.errors()[0]

@@ -3,12 +3,14 @@
 import logging
 import os
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Generic, Self
 
-from midharness.core.files import R, exclusive, parse_record
+from midharness.core.files import R, exclusive, parse_record, record_lines, writing
+from midharness.core.json_text import parse_json
 
 log = logging.getLogger(__name__)
 
@@ -27,35 +29,59 @@ class Journal(Generic[R]):
     def __iter__(self) -> Iterator[R]:
         if not self.path.exists():
             return
-        with self.path.open("rb") as lines:
-            for number, line in enumerate(lines, start=1):
-                if line.endswith(b"\n") and line.strip():
-                    yield parse_record(self._kind, line, f"{self.path}, line {number},")
+        with self.path.open("rb") as file:
+            for number, _, line in record_lines(file):
+                if line.endswith(b"\n") or _is_whole(line):
+                    yield parse_record(self._kind, line, self.path, number)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(exclusive(self.path))
-            self._file = stack.enter_context(self.path.open("a+b"))
-            self._drop_torn_line()
+            self._file = stack.enter_context(self.path.open("a+b", buffering=0))
+            self._end_last_line()
             self._open = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._open:
+        with self._open, writing(self.path):
             os.fsync(self._file.fileno())
 
     def append(self, record: R) -> None:
-        self._file.write(record.model_dump_json().encode() + b"\n")
-        self._file.flush()
-        if time.monotonic() - self._synced_at > SYNC_SECONDS:
-            os.fsync(self._file.fileno())
-            self._synced_at = time.monotonic()
+        self._write(record.model_dump_json().encode() + b"\n")
 
-    def _drop_torn_line(self) -> None:
+    def _write(self, content: bytes) -> None:
+        """All of it or none: once a full disk has room again, later entries would bury a part."""
+        size = self._file.seek(0, os.SEEK_END)
+        with writing(self.path):
+            try:
+                while content:
+                    content = content[self._file.write(content) :]
+            except OSError:
+                self._file.truncate(size)
+                raise
+            if time.monotonic() - self._synced_at > SYNC_SECONDS:
+                os.fsync(self._file.fileno())
+                self._synced_at = time.monotonic()
+
+    def _end_last_line(self) -> None:
         size = self._file.seek(0, os.SEEK_END)
         self._file.seek(max(size - 1, 0))
         if self._file.read() in (b"", b"\n"):
             return
-        self._file.seek(0)
-        self._file.truncate(sum(len(line) for line in self._file if line.endswith(b"\n")))
-        log.warning("The last entry of %s was cut short, and will be redone.", self.path)
+        with self.path.open("rb") as file:
+            last = deque(record_lines(file), maxlen=1)
+        for _, offset, line in last:
+            if not (line.endswith(b"\n") or _is_whole(line)):
+                self._file.truncate(offset)
+                log.warning("The last entry of %s was cut short, and will be redone.", self.path)
+                return
+        self._write(b"\n")
+
+
+def _is_whole(line: bytes) -> bool:
+    """An editor may drop the last line break, and no part of an entry is valid JSON."""
+    try:
+        parse_json(line)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -1,37 +1,45 @@
 """From a YAML file or a bundled name, and `--set` overrides, to a checked recipe."""
 
 import difflib
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from midharness.core.errors import RecipeError
+from midharness.core.letter_case import in_any_case
 from midharness.core.recipe import Recipe
+from midharness.core.yaml_text import Yaml, parse_yaml, read_settings
 
 BUNDLED = Path(str(files("midharness") / "recipes"))
-MAX_YAML_BYTES = 1_000_000
+_SHOWN_PROBLEMS = 20
+
+Settings = TypeVar("Settings", bound=BaseModel)
+Problem = tuple[Sequence[str | int], str]
+"""The nested keys at fault, and what to say after their name."""
 
 
 def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     path = find_yaml(name, BUNDLED, "recipe")
-    settings = read_yaml(path)
-    for override in overrides:
-        _apply(override, settings)
+    file = read_settings(path)
+    overridden = [_apply(override, file.value) for override in overrides]
     folders = {"data_dir": f"data/{path.stem}", "checkpoint_dir": f"checkpoints/{path.stem}"}
-    try:
-        return Recipe.model_validate(folders | _without_blanks(settings, Recipe))
-    except ValidationError as error:
-        source = f"{path} with --set" if overrides else path
-        raise RecipeError("\n".join([f"Cannot use {source}:", *_problems(error)])) from None
+    settings = folders | _without_blanks(file.value, Recipe)
+    return _checked(Recipe, settings, path, file, overridden)
+
+
+def load_settings(path: Path, kind: type[Settings]) -> Settings:
+    """Any other YAML file, with a recipe's limits and messages."""
+    file = read_settings(path)
+    return _checked(kind, file.value, path, file, [])
 
 
 def find_yaml(name: str | Path, bundled: Path, what: str) -> Path:
-    for path in Path(name).expanduser(), bundled / f"{name}.yaml":
+    given = Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib raises for an unknown user.
+    for path in given, bundled / f"{name}.yaml", bundled / f"{str(name).lower()}.yaml":
         if path.is_file():
             return path
     names = ", ".join(sorted(path.stem for path in bundled.glob("*.yaml")))
@@ -39,12 +47,8 @@ def find_yaml(name: str | Path, bundled: Path, what: str) -> Path:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_YAML_BYTES:
-        raise RecipeError(f"{path} is over 1 MB, too large for settings. Check the file name.")
-    content = _parse(path.read_bytes(), str(path))
-    if not isinstance(content, dict):
-        raise RecipeError(f"{path} holds no settings. Write them as `key: value` lines.")
-    return content
+    settings: dict[str, Any] = read_settings(path).value
+    return settings
 
 
 def suggestion(key: str, known: Iterable[str]) -> str:
@@ -52,18 +56,8 @@ def suggestion(key: str, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]}?" if nearest else "Remove it."
 
 
-def _parse(content: bytes | str, place: str) -> object:
-    try:
-        # YAML 1.2: 1e-4 is a number, `no` is a word, and a duplicate key is an error.
-        return YAML(typ="safe", pure=True).load(content)
-    except (YAMLError, RecursionError) as error:
-        cause = getattr(error, "problem", None) or str(error)
-        mark = getattr(error, "problem_mark", None)
-        line = f", line {mark.line + 1}," if mark else ""
-        raise RecipeError(f"{place}{line} is not valid YAML: {cause}. Correct it.") from None
-
-
-def _apply(override: str, settings: dict[str, Any]) -> None:
+def _apply(override: str, settings: dict[str, Any]) -> list[str]:
+    """Returns the nested keys that it set."""
     key, equals, value = override.partition("=")
     if not equals:
         raise RecipeError(f"--set {override} has no value. Write it as --set a.b=value.")
@@ -74,16 +68,49 @@ def _apply(override: str, settings: dict[str, Any]) -> None:
         settings = settings[section]
         if not isinstance(settings, dict):
             raise RecipeError(f"--set {key}: {section} is a value, not a section. Set it whole.")
-    settings[last] = _parse(value, f"--set {key}")
+    settings[last] = parse_yaml(value, f"--set {key}").value
+    return [*sections, last]
 
 
-def _problems(error: ValidationError) -> Iterator[str]:
-    for problem in error.errors():
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "extra_forbidden":
-            yield f"  {key} is not a recipe key. {suggestion(key, recipe_keys())}"
+def _checked(
+    kind: type[Settings], given: dict[str, Any], path: Path, file: Yaml, overridden: list[list[str]]
+) -> Settings:
+    try:
+        settings = in_any_case(kind.model_validate, given)
+        problems = list(_switches_for_numbers(given, settings))
+    except ValidationError as error:
+        problems = list(_problems(error, kind))
+    if not problems:
+        return settings
+    lines = [f"Cannot use {path}{' with --set' if overridden else ''}:"]
+    for keys, text in problems[:_SHOWN_PROBLEMS]:
+        is_set = any(list(keys[: len(changed)]) == changed for changed in overridden)
+        line = file.line_of(keys)
+        place = "--set " if is_set else f"line {line}: " if line else ""
+        lines.append(f"  {place}{'.'.join(map(str, keys))}{text}")
+    if len(problems) > _SHOWN_PROBLEMS:
+        lines.append(f"  and {len(problems) - _SHOWN_PROBLEMS:,} more")
+    raise RecipeError("\n".join(lines))
+
+
+def _problems(error: ValidationError, kind: type[BaseModel]) -> Iterator[Problem]:
+    for place, problem in enumerate(error.errors()):
+        keys = problem["loc"]
+        if problem["type"] == "extra_forbidden" and place < _SHOWN_PROBLEMS:
+            nearest = suggestion(".".join(map(str, keys)), recipe_keys(kind))
+            yield keys, f" is not a {kind.__name__.lower()} key. {nearest}"
         else:
-            yield f"  {key}: {problem['msg'].removeprefix('Value error, ')}"
+            yield keys, f": {problem['msg'].removeprefix('Value error, ')}"
+
+
+def _switches_for_numbers(given: dict[str, Any], section: BaseModel) -> Iterator[Problem]:
+    """Pydantic reads `true` as 1, which nobody means by `budget_usd: true`."""
+    for key, value in given.items():
+        read = getattr(section, key, None)
+        if isinstance(value, bool) and type(read) in (int, float):
+            yield [key], ": Input should be a number"
+        elif isinstance(value, dict) and isinstance(read, BaseModel):
+            yield from (([key, *keys], text) for keys, text in _switches_for_numbers(value, read))
 
 
 def _without_blanks(settings: dict[str, Any], section: type[BaseModel]) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from midharness.core.api_keys import holds_a_key
 from midharness.core.ids import digest
 
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -24,7 +25,7 @@ def encodable(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(encodable)]
-VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$"), AfterValidator(holds_a_key)]
 """Of the environment. A key pasted in its place would be written into stage records."""
 Score = Annotated[int, Field(ge=1, le=10)]
 Winner = Literal["A", "B", "TIE"]

@@ -69,7 +69,10 @@ class Stage:
     def saved(self) -> StageRecord | None:
         if not self.record.exists():
             return None
-        saved = read_json(self.record, StageRecord)
+        try:
+            saved = read_json(self.record, StageRecord)
+        except DataError as error:
+            raise DataError(f"{error} Or delete it, which redoes {self.name}.") from None
         if saved.format_version > FORMAT_VERSION:
             raise DataError(f"{self.record} was written by a newer midharness. Upgrade this one.")
         return saved

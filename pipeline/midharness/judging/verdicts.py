@@ -33,6 +33,8 @@ VERDICT_SCHEMA: dict[str, Any] = {
 }
 
 _OBJECT_START = re.compile(r'\{\s*"')
+# Each broken object can cost a pass over the whole reply.
+_MAX_BROKEN_OBJECTS = 100
 
 
 class InvalidReply(ValueError):
@@ -74,7 +76,7 @@ def answer_objects(reply: str) -> Iterator[dict[str, Any]]:
     decoder = json.JSONDecoder(strict=False, object_pairs_hook=_without_conflicts)
     objects: list[dict[str, Any]] = []
     thinking = reply.lstrip().startswith("<think>")
-    problem, position = None, 0
+    problem, position, broken = None, 0, 0
     while True:
         start = _OBJECT_START.search(reply, position)
         if "</think>" in reply[position : start.start() if start else None]:
@@ -88,7 +90,8 @@ def answer_objects(reply: str) -> Iterator[dict[str, Any]]:
             # What follows may lie inside the broken object, so only the end of thinking helps.
             problem = str(error) if isinstance(error, InvalidReply) else "broken or cut-off JSON"
             position = reply.find("</think>", start.start())
-            if position < 0:
+            broken += 1
+            if position < 0 or broken > _MAX_BROKEN_OBJECTS:
                 break
     if problem or thinking:
         raise InvalidReply(problem or "the thinking never ends")
@@ -107,11 +110,13 @@ def _verdict(found: dict[str, Any]) -> Verdict:
     winner, scores = found["winner"], found.get("scores")
     if not isinstance(scores, dict) or any(isinstance(score, bool) for score in scores.values()):
         raise InvalidReply("no scores")
+    if not isinstance(found.get("reasoning"), str):
+        raise InvalidReply("no reasoning")
     fields = {
         "winner": winner.strip().upper() if isinstance(winner, str) else winner,
         "score_a": scores.get("a"),
         "score_b": scores.get("b"),
-        "reasoning": found.get("reasoning"),
+        "reasoning": found["reasoning"],
     }
     try:
         verdict = Verdict.model_validate(fields)

@@ -4,6 +4,7 @@ import os
 
 from openai import AsyncOpenAI
 
+from midharness.core.api_keys import error_without_keys, holds_a_key
 from midharness.core.errors import RecipeError
 
 
@@ -11,11 +12,16 @@ def open_client(
     base_url: str | None, api_key_env: str, *, timeout: float, max_retries: int
 ) -> AsyncOpenAI:
     """Without `base_url`, the SDK takes `OPENAI_BASE_URL`, or else OpenAI's own."""
-    key = os.environ.get(api_key_env, "").strip()
+    key = os.environ.get(holds_a_key(api_key_env), "").strip()
     if not key and not (base_url or os.environ.get("OPENAI_BASE_URL")):
         raise RecipeError(
             f"OpenAI's API needs a key, and {api_key_env} is not set. "
             "Export it, or set base_url to a server of your own."
+        )
+    # The HTTP library would refuse such a key, and quote it in a form that escapes masking.
+    if not (key.isascii() and key.isprintable()):
+        raise RecipeError(
+            f"{api_key_env} holds a line break or another character that no key has. Set it again."
         )
     # The SDK insists on a key, though most local servers want none.
     return AsyncOpenAI(
@@ -24,5 +30,4 @@ def open_client(
 
 
 def without_key(text: str, client: AsyncOpenAI) -> str:
-    """Servers quote the key that they refuse. A placeholder such as `none` is also just a word."""
-    return text.replace(client.api_key, "[key]") if len(client.api_key) > len("EMPTY") else text
+    return error_without_keys(text)

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from midharness.core.errors import DataError
 from midharness.core.files import read_json, write_json
 from midharness.core.records import Record
 
@@ -28,14 +29,22 @@ def totals_at(checkpoint: Path) -> dict[str, int]:
 
 
 def last_complete(folder: Path) -> Path | None:
-    found = sorted(folder.glob("checkpoint-*"), key=lambda path: int(path.name.split("-")[1]))
-    for checkpoint in reversed(found):
-        mark = checkpoint / _MARK
-        if mark.exists() and read_json(mark, _Mark).sizes == _sizes(checkpoint):
+    steps = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*")}
+    found = [path for path, step in steps.items() if step.isdecimal()]
+    for checkpoint in sorted(found, key=lambda path: -int(steps[path])):
+        if _is_complete(checkpoint):
             log.info("Resuming from %s.", checkpoint)
             return checkpoint
         log.warning("%s is incomplete, and is passed over.", checkpoint)
     return None
+
+
+def _is_complete(checkpoint: Path) -> bool:
+    """Files that came later, such as a file manager's own, do no harm."""
+    try:
+        return read_json(checkpoint / _MARK, _Mark).sizes.items() <= _sizes(checkpoint).items()
+    except (FileNotFoundError, DataError):
+        return False
 
 
 def _sizes(checkpoint: Path) -> dict[str, int]:

@@ -1,13 +1,11 @@
 """From bytes to JSON values, within limits."""
 
-import json
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from midharness.core.json_text import json_lines, parse_json
 from midharness.core.records import LONE_SURROGATE, encodable
 
 # A run that fills a 65,536-token context takes under 1 MB, and nests about 10 deep.
@@ -24,13 +22,14 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
-    _check_size(path.stat().st_size)
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"over {MAX_BYTES // 1_000_000} MB, the limit for one run")
     return parse_document(path.read_bytes())
 
 
 def parse_document(content: bytes) -> Document:
     try:
-        value = json.loads(content)
+        value = parse_json(content)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     surrogates = count_surrogates(value)
@@ -38,12 +37,9 @@ def parse_document(content: bytes) -> Document:
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Those that are not blank. Bytes split at \\n alone, never at U+2028 inside a record."""
+    """Those that are not blank."""
     with path.open("rb") as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_BYTES + 1), b""), start=1):
-            _check_size(len(line))
-            if line.removeprefix(BOM_UTF8).strip():
-                yield number, line
+        yield from ((number, line) for number, _, line in json_lines(file, MAX_BYTES))
 
 
 def count_surrogates(value: Any, depth: int = 0) -> int:
@@ -56,8 +52,3 @@ def count_surrogates(value: Any, depth: int = 0) -> int:
         raise ValueError(_TOO_DEEP)
     items = value.values() if isinstance(value, dict) else value
     return sum(count_surrogates(item, depth + 1) for item in items)
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise ValueError(f"over {MAX_BYTES // 1_000_000} MB, the limit for one run")

@@ -12,6 +12,7 @@ from midharness.agents.readers.message_lists import read_message_list
 from midharness.agents.readers.mini_swe_agent import read_converted, read_native
 from midharness.agents.readers.plain import read_plain
 from midharness.agents.readers.records import Recording
+from midharness.core.letter_case import in_any_case
 
 
 def read_trajectory(document: Document) -> Recording | None:
@@ -19,7 +20,7 @@ def read_trajectory(document: Document) -> Recording | None:
     reader = _reader(document.value)
     if reader is None:
         return None
-    recording = reader(document.value)
+    recording = in_any_case(reader, document.value)
     run = recording.run
     if run.reward is not None and not math.isfinite(run.reward):
         raise ValueError(f"reward: {run.reward} is not a finite number")

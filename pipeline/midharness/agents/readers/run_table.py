@@ -10,7 +10,7 @@ from typing import IO, Self
 from pydantic import BaseModel
 
 from midharness.core.errors import DataError
-from midharness.core.files import R, atomic, parse_record
+from midharness.core.files import R, atomic, parse_record, record_lines, writing
 
 
 class Named(BaseModel):
@@ -23,6 +23,7 @@ class RunTable(MutableMapping[str, R]):
     def __init__(self, path: Path, kind: type[R]) -> None:
         self._path, self._kind = path, kind
         self._lines: dict[str, tuple[IO[bytes], int]] = {}
+        self._numbers: dict[str, int] = {}
         self._pending: IO[bytes] | None = None
         self.changed = False
 
@@ -34,7 +35,8 @@ class RunTable(MutableMapping[str, R]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._open.close()
+        with writing(self._path):
+            self._open.close()
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -46,7 +48,7 @@ class RunTable(MutableMapping[str, R]):
         return run_id in self._lines
 
     def __getitem__(self, run_id: str) -> R:
-        return parse_record(self._kind, self._line(run_id), f"{self._path}, run {run_id},")
+        return parse_record(self._kind, self._line(run_id), self._path, self._numbers.get(run_id))
 
     def __setitem__(self, run_id: str, record: R) -> None:
         line = record.model_dump_json().encode() + b"\n"
@@ -55,8 +57,10 @@ class RunTable(MutableMapping[str, R]):
         if self._pending is None:
             # Beside the file, because the system's temporary folder may be held in memory.
             self._pending = self._open.enter_context(TemporaryFile(dir=self._path.parent))  # noqa: SIM115
-        self._lines[run_id] = self._pending, self._pending.seek(0, os.SEEK_END)
-        self._pending.write(line)
+        with writing(self._path):
+            self._lines[run_id] = self._pending, self._pending.seek(0, os.SEEK_END)
+            self._pending.write(line)
+            self._pending.flush()
         self.changed = True
 
     def __delitem__(self, run_id: str) -> None:
@@ -70,16 +74,14 @@ class RunTable(MutableMapping[str, R]):
                 lines.writelines(map(self._line, self))
 
     def _index(self, file: IO[bytes]) -> None:
-        offset = 0
-        for number, line in enumerate(file, start=1):
-            if line.strip():
-                run_id = parse_record(Named, line, f"{self._path}, line {number},").run_id
-                if run_id in self:
-                    raise DataError(
-                        f"{self._path} holds two runs named {run_id}. Rename or remove one."
-                    )
-                self._lines[run_id] = file, offset
-            offset += len(line)
+        for number, offset, line in record_lines(file):
+            run_id = parse_record(Named, line, self._path, number).run_id
+            if run_id in self:
+                raise DataError(
+                    f"{self._path} holds two runs named {run_id}, on lines "
+                    f"{self._numbers[run_id]} and {number}. Rename or remove one."
+                )
+            self._lines[run_id], self._numbers[run_id] = (file, offset), number
 
     def _line(self, run_id: str) -> bytes:
         file, offset = self._lines[run_id]

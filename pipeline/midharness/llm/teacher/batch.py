@@ -13,6 +13,7 @@ from openai import APIError, APIStatusError, AsyncOpenAI, NotFoundError
 from openai.types import Batch
 from pydantic_core import to_json
 
+from midharness.core.api_keys import error_without_keys
 from midharness.llm.teacher.calls import Call
 from midharness.llm.teacher.entries import Reservation, Submission
 from midharness.llm.teacher.purchase import Purchase
@@ -236,7 +237,7 @@ class Batches:
                 patience = self._purchase.requests.settings.retry_seconds
                 if isinstance(_meaning(error), Fatal) or waited >= patience:
                     raise
-                log.warning("Batch API: %s", self._purchase.without_key(_meaning(error).detail))
+                log.warning("Batch API: %s", error_without_keys(_meaning(error).detail))
             await asyncio.sleep(self._settings.poll_seconds)
             waited += self._settings.poll_seconds
 

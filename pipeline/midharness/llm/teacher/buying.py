@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
-from midharness.core.errors import MidharnessError, RecipeError
+from midharness.core.errors import MidharnessError
 from midharness.core.progress import progress_bar
 from midharness.llm.teacher.calls import Call
 from midharness.llm.teacher.estimate import Estimate, estimate
@@ -46,7 +46,8 @@ def buy(
             if requests.settings.api == "batch":
                 await Batches(client, purchase, abandon_missing=False).send(first_calls)
             else:
-                await Live(client, purchase).send(first_calls())
+                with ledger.room_for(min(requests.settings.concurrency, expected.calls)):
+                    await Live(client, purchase).send(first_calls())
 
     asyncio.run(send())
 
@@ -93,14 +94,8 @@ async def _purchase(
     async with open_client(
         settings.base_url, settings.api_key_env, timeout=settings.timeout_seconds, max_retries=0
     ) as client:
-        # The HTTP library would refuse such a key, and quote it in a form that escapes masking.
-        if not (client.api_key.isascii() and client.api_key.isprintable()):
-            raise RecipeError(
-                f"{settings.api_key_env} holds a line break or another character that no key has. "
-                "Set it again."
-            )
         with progress_bar(settings.model, calls) as bar:
-            purchase = Purchase(ledger, requests, limit_usd, client.api_key, bar)
+            purchase = Purchase(ledger, requests, limit_usd, bar)
             yield client, purchase
     if purchase.halt:
         raise purchase.halt

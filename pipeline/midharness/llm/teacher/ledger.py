@@ -1,13 +1,16 @@
 """Every call that a data folder has paid for, and what follows from them: answers and spend."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from tempfile import TemporaryFile
+from typing import IO, Generic, TypeVar
 
 from midharness.core.errors import DataError
+from midharness.core.files import writing
 from midharness.core.journal import Journal
 from midharness.judging.verdicts import InvalidReply
 from midharness.llm.teacher.entries import Entry, Reservation, Settlement, Submission
@@ -15,6 +18,9 @@ from midharness.llm.teacher.prices import Usage
 from midharness.llm.teacher.replies import Reply, Unusable, read_reply
 
 Answer = TypeVar("Answer")
+
+# Several times a reply of 4,096 tokens.
+_REPLY_BYTES = 65_536
 
 
 @dataclass
@@ -40,10 +46,27 @@ class Ledger(Generic[Answer]):
         """By purpose, model and effort."""
         self.spent_usd = self.assumed_usd = self.reserved_usd = 0.0
         self._journal, self._parse = journal, parse
+        self._spare: IO[bytes] | None = None
+        self._no_room: OSError | None = None
         for entry in journal:
             self._apply(entry.root)
 
+    @contextmanager
+    def room_for(self, replies: int) -> Iterator[None]:
+        """Sets disk space aside, so that a disk that fills up costs no reply in flight."""
+        with writing(self.path), TemporaryFile(dir=self.path.parent) as spare:
+            for _ in range(replies):
+                spare.write(os.urandom(_REPLY_BYTES))  # Zeros take no room on some file systems.
+            spare.flush()
+            self._spare = spare
+            try:
+                yield
+            finally:
+                self._spare = self._no_room = None
+
     def record(self, entry: Reservation | Submission) -> None:
+        if self._no_room:
+            raise self._no_room
         self._journal.append(Entry(entry))
         self._apply(entry)
 
@@ -64,7 +87,14 @@ class Ledger(Generic[Answer]):
             usd=usd,
             assumed=maybe_billed and not reply.usage,
         )
-        self._journal.append(Entry(settlement))
+        try:
+            self._journal.append(Entry(settlement))
+        except OSError as error:
+            if self._spare is None:
+                raise
+            self._spare.close()
+            self._no_room = error
+            self._journal.append(Entry(settlement))
         self._close(settlement, reply)
         return reply
 

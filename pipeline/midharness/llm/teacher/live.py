@@ -67,15 +67,20 @@ class Live:
                     running.add(asyncio.create_task(self._ask(call)))
                 if self._purchase.halt or not running:
                     return
-                done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                 for task in done:
+                    running.remove(task)
                     ready += task.result().followers
         except asyncio.CancelledError:
             log.warning("Keeping the replies in flight. Press Ctrl-C again to abandon them.")
             raise
         finally:
             self._stopping.set()
-            await asyncio.gather(*running)
+            self._settled.set()
+            # Every reply gets its chance to be saved, whatever became of another.
+            for ending in await asyncio.gather(*running, return_exceptions=True):
+                if isinstance(ending, BaseException):
+                    raise ending
 
     async def _ask(self, call: Call) -> Call:
         waited, billed, delay = 0.0, 0, FIRST_DELAY_SECONDS

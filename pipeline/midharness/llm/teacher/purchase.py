@@ -1,11 +1,11 @@
 """One run's spending: the budget, the figures on show, and the decision to stop sending."""
 
 import logging
-import re
 import uuid
 from collections import deque
 from typing import Any
 
+from midharness.core.api_keys import error_without_keys, without_keys
 from midharness.core.errors import ModelError
 from midharness.core.progress import Bar
 from midharness.llm.teacher.calls import Call
@@ -19,19 +19,14 @@ log = logging.getLogger(__name__)
 
 MIN_VALID_SHARE = 0.05
 _RECENT_REPLIES, _MIN_REPLIES = 50, 20
-# Shorter keys are placeholders such as EMPTY, and replacing them would damage replies.
-_MIN_KEY_CHARS = 8
-_PARTLY_SHOWN_KEY = re.compile(r"\b[\w-]+\*{4,}[\w-]*")
 
 
 class Purchase:
-    def __init__(
-        self, ledger: Ledger[Any], requests: Requests, limit_usd: float, api_key: str, bar: Bar
-    ) -> None:
+    def __init__(self, ledger: Ledger[Any], requests: Requests, limit_usd: float, bar: Bar) -> None:
         self.ledger, self.requests = ledger, requests
         self.halt: ModelError | None = None
         """Once set, nothing more is sent."""
-        self._limit_usd, self._api_key, self._bar = limit_usd, api_key, bar
+        self._limit_usd, self._bar = limit_usd, bar
         self._recent: deque[bool] = deque(maxlen=_RECENT_REPLIES)
         self._usage = Usage()
         self._failed = 0
@@ -69,7 +64,7 @@ class Purchase:
     def settle(
         self, call: Reservation, status: int | None, body: str, *, maybe_billed: bool
     ) -> Reply:
-        body = self.without_key(body) if status != 200 else self._without_whole_key(body)
+        body = without_keys(body) if status == 200 else error_without_keys(body)
         reply = self.ledger.settle(call.call_id, status, body, maybe_billed=maybe_billed)
         if reply.usage:
             self._usage += reply.usage
@@ -85,17 +80,8 @@ class Purchase:
 
     def stop(self, cause: str, advice: str) -> None:
         self.halt = self.halt or ModelError(
-            f"{self.without_key(cause)}. {advice}, then run this again. "
+            f"{error_without_keys(cause)}. {advice}, then run this again. "
             f"The answers so far are kept in {self.ledger.path}."
-        )
-
-    def without_key(self, text: str) -> str:
-        """Servers repeat a wrong key in their errors, whole or with its middle starred out."""
-        return _PARTLY_SHOWN_KEY.sub("[key]", self._without_whole_key(text))
-
-    def _without_whole_key(self, text: str) -> str:
-        return (
-            text.replace(self._api_key, "[key]") if len(self._api_key) >= _MIN_KEY_CHARS else text
         )
 
     def _check_bill(self, call: Reservation, usage: Usage, tier: str) -> None:
