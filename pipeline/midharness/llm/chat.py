@@ -9,6 +9,7 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from midharness.core.errors import ModelError
+from midharness.llm.encoding import Encoder
 from midharness.llm.model import Message, Request
 from midharness.llm.weights import explained_loading
 
@@ -25,28 +26,37 @@ class Chat:
         # Some tokenizer files carry a length limit, which would cut rows without a word.
         self.tokenizer.backend_tokenizer.no_truncation()
         self.tokenizer.backend_tokenizer.no_padding()
+        self._encoder = Encoder(self.tokenizer.backend_tokenizer)
         self._model = model
 
     def prompts(self, requests: Sequence[Request]) -> list[list[int]]:
         """The same ids as a server makes of these requests."""
-        return self._encode([self._text(request) for request in requests])
+        return self._encoder.encode([self._text(request) for request in requests])
 
     def answers(self, texts: Sequence[str]) -> list[list[int]]:
         # Not through the template, which may rewrite an answer or the prompt before it.
-        return [[*ids, self.end_of_turn] for ids in self._encode(texts)]
+        return [[*ids, self.end_of_turn] for ids in self._encoder.encode(texts)]
+
+    def are_over(
+        self, requests: Sequence[Request], answers: Sequence[str], limit: int
+    ) -> list[bool]:
+        """Whether each prompt, with its answer and end of turn, has more than `limit` tokens."""
+        return self._encoder.are_over(
+            zip(map(self._text, requests), answers, strict=True), limit - 1
+        )
 
     @cached_property
     def end_of_turn(self) -> int:
         exchange = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "<reply>"}]
         text = self.tokenizer.apply_chat_template(exchange, tokenize=False)
-        (closing,) = self._encode([text.rpartition("<reply>")[2].strip()])
+        (closing,) = self._encoder.encode([text.rpartition("<reply>")[2].strip()])
         added = self.tokenizer.added_tokens_decoder
         return int(closing[0] if closing and closing[0] in added else self.tokenizer.eos_token_id)
 
     @cached_property
     def labels(self) -> list[int]:
         """The tokens `A` and `B`."""
-        return [ids[-1] for ids in self._encode(["A", "B"])]
+        return [ids[-1] for ids in self._encoder.encode(["A", "B"])]
 
     def text(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(ids))
@@ -80,12 +90,6 @@ class Chat:
             **({} if request.thinking is None else {"enable_thinking": request.thinking}),
         )
         return text + request.prefill
-
-    def _encode(self, texts: Sequence[str]) -> list[list[int]]:
-        encodings = self.tokenizer.backend_tokenizer.encode_batch_fast(
-            list(texts), add_special_tokens=False
-        )
-        return [encoding.ids for encoding in encodings]
 
 
 def _for_template(message: Message) -> Message:

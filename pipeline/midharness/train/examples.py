@@ -1,8 +1,9 @@
 """A corpus as token rows. Rows are tokenized when they are needed, so training starts at once."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,14 @@ from datasets import Dataset
 from midharness.core.errors import DataError
 from midharness.core.files import atomic
 from midharness.llm.chat import Chat
-from midharness.llm.model import verifier_request
+from midharness.llm.model import Request, verifier_request
 from midharness.prefix.tree import Indices, common_length
 
 log = logging.getLogger(__name__)
 
 # More than any chat template adds to a system message, a user message and a reply.
 TEMPLATE_TOKENS = 512
+_ROWS_AT_ONCE = 512
 _COLUMNS = ["pair_id", "task_id", "state_id", "winner", "prompt", "completion"]
 
 
@@ -41,14 +43,7 @@ class Examples:
         self.sizes = _byte_sizes(self.dataset)
         # A token is at least a byte, so only the largest rows need tokenizing to be sure.
         doubtful = np.flatnonzero(self.sizes + TEMPLATE_TOKENS > limit).tolist()
-        too_long = [
-            row
-            for start in range(0, len(doubtful), 64)
-            for row, example in zip(
-                doubtful[start:], self[doubtful[start : start + 64]], strict=False
-            )
-            if len(example.tokens) > limit
-        ]
+        too_long = list(self._over(limit, doubtful))
         self.too_long: list[str] = self.dataset.select(too_long)["pair_id"][:] if too_long else []
         self.rows = np.setdiff1d(np.arange(len(self.dataset)), too_long)
         if not len(self.rows):
@@ -66,8 +61,8 @@ class Examples:
         if not len(rows):
             return []
         batch = self.dataset[list(rows)]
-        texts = [completion[0]["content"] for completion in batch["completion"]]
-        prompts = self._chat.prompts([verifier_request(prompt) for prompt in batch["prompt"]])
+        requests, texts = _exchanges(batch)
+        prompts = self._chat.prompts(requests)
         leads = [text[: text.rfind(w)] for text, w in zip(texts, batch["winner"], strict=True)]
         return [
             Example(
@@ -88,6 +83,16 @@ class Examples:
         largest = self.rows[np.argsort(self.sizes[self.rows])[-16:]]
         return max(len(example.tokens) for example in self[largest.tolist()])
 
+    def _over(self, limit: int, rows: list[int]) -> Iterator[int]:
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            yield from compress(some, self._chat.are_over(*_exchanges(self.dataset[some]), limit))
+
+
+def _exchanges(batch: Mapping[str, Any]) -> tuple[list[Request], list[str]]:
+    answers = [completion[0]["content"] for completion in batch["completion"]]
+    return [verifier_request(prompt) for prompt in batch["prompt"]], answers
+
 
 def _unpack(corpus: Path, scratch: Path) -> Dataset:
     """A memory-mapped copy, which gives any row at once and is shared by all processes."""
@@ -97,7 +102,7 @@ def _unpack(corpus: Path, scratch: Path) -> Dataset:
             parquet = pq.ParquetFile(corpus)
             schema = pa.schema([parquet.schema_arrow.field(name) for name in _COLUMNS])
             with atomic(path) as draft, pa.ipc.new_stream(str(draft), schema) as stream:
-                for batch in parquet.iter_batches(512, columns=_COLUMNS):
+                for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=_COLUMNS):
                     stream.write_batch(batch)
         except (pa.ArrowInvalid, KeyError) as error:
             raise DataError(
