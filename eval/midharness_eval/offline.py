@@ -1,9 +1,10 @@
 """eval offline: the zero-shot and the distilled verifier against the teacher, on analysis tasks."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 from midharness.core.concurrency import bounded_map
 from midharness.core.errors import DataError
@@ -17,6 +18,8 @@ from midharness.core.records import Judgment, Record, Run, Variant, Verdict
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.pairing import PairedState, pair_up
 from midharness.stages.adapter_files import MANIFEST
+from midharness.stages.branch import sampling_order
+from midharness.stages.branch_files import corpus_labels, label_files, read_judgments
 from midharness.stages.corpus import read_column
 from midharness.stages.pairs import MAKES_RUNS
 from midharness.stages.splitting import read_split
@@ -35,10 +38,15 @@ class _Saved(Record):
 
 
 def evaluate_offline(recipe: Recipe) -> list[StageResult]:
+    return list(map(_evaluate, distilled_recipes(recipe)))
+
+
+def distilled_recipes(recipe: Recipe) -> list[Recipe]:
+    """One for each trained variant."""
     # The paper measures one plain answer a pair, whatever more the proxy is set to spend.
     plain = {"samples": 1, "thinking": False, "rubrics": ()}
     return [
-        _evaluate(with_verifier(recipe, {**plain, **(CHOOSERS[f"distilled-{variant}"] or {})}))
+        with_verifier(recipe, {**plain, **(CHOOSERS[f"distilled-{variant}"] or {})})
         for variant in dict.fromkeys(recipe.train.variants)
     ]
 
@@ -50,14 +58,14 @@ def _evaluate(recipe: Recipe) -> StageResult:
         f"eval offline {variant}",
         recipe.data.stage_record(f"offline-{variant}"),
         settings={
-            **_identity(recipe),
+            **answer_identity(recipe),
             "seed": recipe.seed,
             "pairs": recipe.pairs,
             "eval": {"states": recipe.eval.states},
         },
         inputs={
             source.runs: MAKES_RUNS,
-            source.judgments: "`midharness judge`",
+            **_reference(recipe),
             source.corpus(variant, "analysis"): "`midharness balance`",
             recipe.export_dir(variant) / MANIFEST: "`midharness export`",
         },
@@ -66,15 +74,24 @@ def _evaluate(recipe: Recipe) -> StageResult:
     return stage.run(lambda: _measure(recipe, variant, files))
 
 
-def _identity(recipe: Recipe) -> dict[str, object]:
+def _reference(recipe: Recipe) -> dict[Path, str]:
+    """Gold labels stand in for the teacher's where the corpus was made without a teacher."""
+    source = recipe.corpus_source
+    return label_files(source, "gold" if corpus_labels(source) == "gold" else "teacher")
+
+
+def answer_identity(recipe: Recipe) -> dict[str, object]:
     return {"model": recipe.model, **verifier_identity(recipe)}
 
 
 def _measure(recipe: Recipe, variant: Variant, files: OfflineFiles) -> Counts:
     source = recipe.corpus_source
-    judgments = {j.pair_id: j for j in read_jsonl(source.judgments, Judgment)}
-    states, trained_on = _analysis_states(recipe, judgments)
-    answers = asyncio.run(_ask(recipe, states))
+    judgments = read_judgments(*_reference(recipe))
+    states, trained_on = analysis_states(
+        recipe, lambda paired: any(pair.pair_id in judgments for pair in paired.pairs)
+    )
+    states = states[: recipe.eval.states]
+    answers = asyncio.run(ask_verifiers(recipe, states))
     balanced = set(read_column(source.corpus(variant, "analysis"), "pair_id"))
     rings = list(_rings(states, judgments, answers, balanced))
     result = measure(variant, rings)
@@ -84,8 +101,8 @@ def _measure(recipe: Recipe, variant: Variant, files: OfflineFiles) -> Counts:
     return {**_headline(result), "trained_on_states_left_out": trained_on}
 
 
-def _analysis_states(
-    recipe: Recipe, judgments: Mapping[str, Judgment]
+def analysis_states(
+    recipe: Recipe, is_labelled: Callable[[PairedState], bool]
 ) -> tuple[list[PairedState], int]:
     """With whole rings, from before balancing; and how many were refused as trained on."""
     split, trained = read_split(recipe.corpus_source.split), TrainedTasks.of(recipe)
@@ -94,7 +111,7 @@ def _analysis_states(
         for run in read_jsonl(recipe.corpus_source.runs, Run)
         if split.get(run.task_id) == "analysis"
         for paired in pair_up(run, recipe.pairs, recipe.seed)
-        if any(pair.pair_id in judgments for pair in paired.pairs)
+        if is_labelled(paired)
     ]
     unseen = [p for p in judged if not trained.holds(p.state.task_id, p.state.task)]
     if judged and not unseen:
@@ -102,15 +119,15 @@ def _analysis_states(
             "The adapter was trained on every analysis task, so nothing is left to measure it on. "
             "Train it on this corpus with `midharness run`."
         )
-    unseen.sort(key=lambda paired: digest(recipe.seed, paired.state.state_id))
-    return unseen[: recipe.eval.states], len(judged) - len(unseen)
+    unseen.sort(key=lambda paired: sampling_order(recipe, paired.state))
+    return unseen, len(judged) - len(unseen)
 
 
-async def _ask(recipe: Recipe, states: Sequence[PairedState]) -> dict[str, Answers]:
+async def ask_verifiers(recipe: Recipe, states: Sequence[PairedState]) -> dict[str, Answers]:
     """Both verifiers' answers by pair id. They are saved as they come, and never asked twice."""
     from midharness.serve.verifiers import open_verifier
 
-    path = recipe.data_dir / "eval-work" / f"offline-{digest(_identity(recipe))[:8]}.jsonl"
+    path = recipe.data_dir / "eval-work" / f"offline-{digest(answer_identity(recipe))[:8]}.jsonl"
     with Journal(path, _Saved) as journal:
         saved = {entry.pair_id: entry.answers for entry in journal}
         waiting = [s for s in states if any(pair.pair_id not in saved for pair in s.pairs)]

@@ -7,6 +7,9 @@ from midharness.core.files import read_json
 from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
 from midharness.core.stage import Counts, StageRecord
+from midharness.stages.branch_files import Labels, corpus_labels
+from midharness_eval.gold import load_gold
+from midharness_eval.gold_measures import GoldResult
 from midharness_eval.report.progress import stage_records
 from midharness_eval.report.spend import Spend, read_spend
 from midharness_eval.report.training import Logged, read_curve
@@ -30,6 +33,8 @@ class Findings:
     offline: dict[Variant, OfflineResult]
     reviews: list[Review]
     online: dict[str, OnlineResult]
+    labels: Labels
+    gold: GoldResult | None
 
     @classmethod
     def read(cls, recipe: Recipe) -> Self:
@@ -42,6 +47,8 @@ class Findings:
             offline={result.variant: result for result in load_offline(recipe)},
             reviews=[review for v in variants if (review := load_review(recipe, v))],
             online={result.setting: result for result in load_online(recipe)},
+            labels=corpus_labels(recipe.corpus_source),
+            gold=load_gold(recipe),
         )
 
     def counts(self, stage: str) -> Counts:

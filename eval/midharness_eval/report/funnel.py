@@ -28,6 +28,10 @@ EXPLANATIONS = {
     "failed_prompt_too_long": "were too long for the teacher's context.",
     "failed_not_a_bundled_task": "are from tasks that the execution teacher cannot run.",
     "judgments_without_a_pair": "others belong to pairs that no longer exist.",
+    "labels_from_teacher": "are the teacher's, where branching saw no difference or did not run.",
+    "labels_from_both": "are the teacher's, and branching named the same winner.",
+    "labels_from_gold_against_teacher": "are gold labels that overrule the teacher.",
+    "labels_from_gold": "are gold labels that stand alone.",
     "dropped_to_balance": "were left out so that A and B win equally often in each split.",
     "reasoning_analysis_rows": "are on analysis tasks, which are held out from training.",
     "states_with_steps_omitted": "states lose their oldest steps to the history limit.",
@@ -58,6 +62,8 @@ class Level:
 
 def funnel(findings: Findings) -> Iterator[Level]:
     paired, judged, kept = map(findings.counts, ("pairs", "judge", "balance"))
+    if findings.labels != "teacher":
+        judged = {}  # The teacher's counts describe a part of the labels at most.
     arrived = {
         k: v for s in ("collect", "import", "resample") for k, v in findings.counts(s).items()
     }
@@ -80,6 +86,7 @@ def funnel(findings: Findings) -> Iterator[Level]:
     )
     yield Level("Pairs", "pairs", _total(paired, "pairs", "repeated_pairs"), remarks)
     remarks = _drops(kept, "dropped_to_balance") + _notes(kept, "judgments_without_a_pair")
+    remarks += _notes(kept, *(name for name in EXPLANATIONS if name.startswith("labels_from_")))
     yield Level("Judged pairs", "pairs", judged.get("pairs_judged", kept.get("judgments")), remarks)
     remarks = _drops(kept, "reasoning_analysis_rows")
     remarks += _notes(kept, *(name for name in EXPLANATIONS if name.startswith("states_with_")))

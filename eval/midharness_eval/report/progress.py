@@ -9,6 +9,7 @@ from typing import Literal
 from midharness.core.files import file_hash
 from midharness.core.recipe import Recipe
 from midharness.core.stage import StageRecord
+from midharness.stages.branch_files import corpus_labels
 
 # A pipeline is complete without these, so they are listed only if they ran.
 OPTIONAL = ("collect", "import", "resample", "audit")
@@ -23,7 +24,7 @@ class Progress:
 
 def stage_records(recipe: Recipe) -> dict[str, Path]:
     """Where each stage's record is or will be, in the pipeline's order."""
-    names = "collect", "import", "resample", "pairs", "judge", "audit", "balance"
+    names = "collect", "import", "resample", "pairs", "judge", "audit", "branch", "balance"
     paths = {name: recipe.corpus_source.stage_record(name) for name in names}
     for command, prefix, place in (
         ("train", "train", recipe.checkpoint_record),
@@ -31,6 +32,7 @@ def stage_records(recipe: Recipe) -> dict[str, Path]:
         ("eval offline", "offline", recipe.data.stage_record),
     ):
         paths |= {f"{command} {v}": place(f"{prefix}-{v}") for v in recipe.train.variants}
+    paths["eval gold"] = recipe.data.stage_record("eval-gold")
     base = recipe.data.stage_record("online-base")
     for path in sorted(base.parent.glob("online-*.json")) or [base]:
         paths[f"eval {path.stem.replace('-', ' ', 1)}"] = path
@@ -51,9 +53,12 @@ def progress(
         path.name: {file_hash(path)} for path in (source.runs, source.pairs, source.judgments)
     }
 
+    optional = {*OPTIONAL, *(() if recipe.gold else ("branch", "eval gold"))}
+    if "gold" in (recipe.balance.labels, corpus_labels(source)):
+        optional.add("judge")
     for stage in stage_records(recipe):
         if (saved := records.get(stage)) is None:
-            if stage not in OPTIONAL:
+            if stage not in optional:
                 yield Progress(stage, "not run")
         elif any(h not in hashes.get(PurePath(n).name, {h}) for n, h in saved.inputs.items()):
             yield Progress(stage, "out of date", saved.seconds)

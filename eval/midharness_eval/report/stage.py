@@ -11,6 +11,7 @@ from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.core.tracking import asks_for_wandb
+from midharness.stages.branch_files import GoldFiles
 from midharness_eval.report.findings import Findings
 from midharness_eval.report.page import render
 from midharness_eval.report.progress import stage_records
@@ -45,6 +46,7 @@ def write_report(recipe: Recipe) -> StageResult:
             **recipe.model_dump(include={"model", "seed", "corpus_from"}),
             "name": recipe.data_dir.resolve().name,
             "variants": recipe.train.variants,
+            "gold": recipe.gold and recipe.balance.labels,
             "wandb": to_wandb,
             "page": digest(*map(file_hash, sorted(Path(__file__).parent.glob("*.*")))),
         },
@@ -57,6 +59,7 @@ def _sources(recipe: Recipe) -> list[Path]:
     source = recipe.corpus_source
     paths = [source.runs, source.pairs, source.judgments, source.failures, source.split]
     paths += [source.ledger, recipe.data.ledger, *stage_records(recipe).values()]
+    paths += [GoldFiles.of(source).labels, GoldFiles.of(recipe.data).result]
     for variant in get_args(Variant):
         offline = OfflineFiles.of(recipe, variant)
         paths += [trainer_state(recipe, variant), offline.result, offline.answers, offline.review]

@@ -11,6 +11,7 @@ from midharness.core.recipe import Recipe
 from midharness.core.records import Failure, Judgment, Pair, Verdict
 from midharness.judging.calls import Call
 from midharness.judging.verdicts import InvalidReply, parse_verdict
+from midharness.stages.branch_files import GoldFiles, corpus_labels
 from midharness.stages.splitting import read_split
 from midharness_eval.agreement import top_candidate
 from midharness_eval.report.formats import words
@@ -117,7 +118,8 @@ def describe_tournament(tournament: Tournament) -> Json:
 
 
 def _answers(recipe: Recipe) -> Iterator[tuple[str, str, Answer]]:
-    path = recipe.corpus_source.judgments
+    source = recipe.corpus_source
+    path = GoldFiles.of(source).labels if corpus_labels(source) == "gold" else source.judgments
     for judgment in read_jsonl(path, Judgment) if path.exists() else ():
         yield TEACHER, judgment.pair_id, judgment
     for variant in dict.fromkeys(recipe.train.variants):
@@ -127,8 +129,8 @@ def _answers(recipe: Recipe) -> Iterator[tuple[str, str, Answer]]:
 
 
 def _notes(recipe: Recipe) -> Iterator[tuple[str, str, str]]:
-    path = recipe.corpus_source.failures
-    for failure in read_jsonl(path, Failure) if path.exists() else ():
+    path, labels = recipe.corpus_source.failures, corpus_labels(recipe.corpus_source)
+    for failure in read_jsonl(path, Failure) if path.exists() and labels != "gold" else ():
         yield TEACHER, failure.pair_id, f"Failed: {words(failure.cause)}. {failure.detail}"
     for variant in dict.fromkeys(recipe.train.variants):
         review = load_review(recipe, variant)

@@ -41,6 +41,14 @@ COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "order_consistency": ("Same when swapped", share),
     "self_agreement": ("Same when swapped", share),
     "first_position_share": ("Wins for the first shown", share),
+    "judge": ("Judge", words),
+    "coverage": ("Some candidate succeeds", share),
+    "first_valid_coverage": ("The first valid one does", share),
+    "improvable": ("Another beats the first", share),
+    "pair_accuracy": ("Pair accuracy", share),
+    "choice_accuracy": ("Choice accuracy", share),
+    "regret": ("Regret", share),
+    "regret_saved": ("Regret saved, points", points),
 }
 
 
@@ -51,7 +59,7 @@ def tables(findings: Findings) -> Tables:
         for variant, result in findings.offline.items()
         for name, measures in result.verifiers.items()
     ]
-    audit = findings.counts("audit")
+    audit, branched, gold = findings.counts("audit"), findings.counts("branch"), findings.gold
     stages = progress(findings.recipe, findings.records, findings.online.keys())
     return {
         "stages": [asdict(stage) for stage in stages],
@@ -95,6 +103,16 @@ def tables(findings: Findings) -> Tables:
             for turns, agreement in measures.by_turn.items()
         ],
         "failure_review": list(_review_rows(findings)),
+        "branching": [dict(branched)] if branched else [],
+        "gold_coverage": [dict(gold.candidates)] if gold else [],
+        "gold_accuracy": [
+            dict(measures)
+            | {"variant": measures.variant or ""}
+            | gold.model_dump(exclude={"candidates", "judges"})
+            for measures in gold.judges
+        ]
+        if gold
+        else [],
         "online": [
             {"setting": r.setting, **dict(r.scores), "difference": r.difference, **dict(r.cost)}
             | {name: r.counts.get(name) for name in ("invalid_replies", "fallbacks")}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from midharness.cli import judge, report, serve
+from midharness.cli import branch, judge, report, serve
 from midharness.cli.evaluation import evaluation
 from midharness.cli.options import Overrides, RecipeName, load
 from midharness.core.summary import show
@@ -69,6 +69,7 @@ def pairs(recipe: RecipeName, overrides: Overrides = None) -> None:
 
 
 app.command()(judge.judge)
+app.command()(branch.branch)
 
 
 @app.command()

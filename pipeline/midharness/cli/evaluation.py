@@ -21,6 +21,14 @@ def offline(recipe: RecipeName, overrides: Overrides = None) -> None:
 
 
 @evaluation.command()
+def gold(recipe: RecipeName, overrides: Overrides = None) -> None:
+    """Coverage, accuracy and regret against gold labels, on the analysis tasks."""
+    from midharness_eval.gold import evaluate_gold
+
+    show(evaluate_gold(load(recipe, overrides)))
+
+
+@evaluation.command()
 def review(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Have a second model sort the disagreements with the teacher. Its calls are paid."""
     from midharness_eval.review import review_failures

@@ -6,12 +6,14 @@ from midharness.core.recipe import Recipe
 from midharness.core.stage import StageResult
 from midharness.llm.teacher.buying import Confirm
 from midharness.stages.balance import balance
+from midharness.stages.branch import branch, require_usable_labels
 from midharness.stages.collect import collect
 from midharness.stages.export import export
 from midharness.stages.judge import judge
 from midharness.stages.pairs import pairs
 from midharness.stages.resample import needs_resampling, resample
 from midharness.train.stage import train
+from midharness_eval.gold import evaluate_gold
 from midharness_eval.offline import evaluate_offline
 from midharness_eval.online import evaluate_online
 from midharness_eval.report import write_report
@@ -25,18 +27,36 @@ def collect_anywhere(recipe: Recipe) -> StageResult:
     return collect(recipe)
 
 
+def branch_anywhere(recipe: Recipe) -> StageResult:
+    return branch(recipe)
+
+
+def label_pairs(recipe: Recipe, confirm: Confirm) -> Iterator[StageResult]:
+    """From pairs to a corpus."""
+    labels = recipe.balance.labels
+    if labels != "gold":
+        yield judge(recipe, confirm=confirm)
+    if labels != "teacher":
+        yield branch_anywhere(recipe)
+    yield balance(recipe)
+    if labels == "teacher" and recipe.gold:
+        yield branch_anywhere(recipe)  # Only now are the analysis tasks known.
+
+
 def run_stages(recipe: Recipe, confirm: Confirm) -> Iterator[StageResult]:
     if recipe.corpus_from is None:
+        require_usable_labels(recipe)
         if recipe.collect:
             yield collect_anywhere(recipe)
         if needs_resampling(recipe):
             yield resample(recipe)
         yield pairs(recipe)
-        yield judge(recipe, confirm=confirm)
-        yield balance(recipe)
+        yield from label_pairs(recipe, confirm)
     yield from train(recipe)
     yield from export(recipe)
     yield from evaluate_offline(recipe)
+    if recipe.gold:
+        yield evaluate_gold(recipe)
     if recipe.eval.uses_harbor or (recipe.collect and not recipe.collect.harbor):
         yield from evaluate_online(recipe)
     yield write_report(recipe)

@@ -1,10 +1,11 @@
 """Gold labels: what became of each candidate when it was run, and which of two did better."""
 
+from collections.abc import Mapping
 from math import comb
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from midharness.core.records import Record, Text, Winner
+from midharness.core.records import Judgment, Record, Text, Winner
 
 CONFIDENCE = 0.9
 
@@ -22,6 +23,24 @@ class Branch(Record):
     def value(self) -> float:
         return self.passed / self.rollouts
 
+    def report(self) -> str:
+        if self.settled:
+            return "solves the task" if self.passed else "fails the task"
+        return f"passes {self.passed}/{self.rollouts} rollouts"
+
+
+class BranchedState(Record):
+    state_id: str
+    task_id: Text
+    branches: tuple[Branch, ...] = ()
+    """Of the distinct, valid candidates of every run that came to this state."""
+    dropped: str | None = None
+    """Why it has no branches, such as `diverged`."""
+    detail: Text = ""
+
+    def by_command(self) -> dict[str, Branch]:
+        return {branch.command: branch for branch in self.branches}
+
 
 def gold_winner(a: Branch, b: Branch, confidence: float = CONFIDENCE) -> Winner:
     """A difference within rollout noise is a tie."""
@@ -31,6 +50,32 @@ def gold_winner(a: Branch, b: Branch, confidence: float = CONFIDENCE) -> Winner:
     if _chance_of_being_better(better, worse) < confidence:
         return "TIE"
     return "A" if better is a else "B"
+
+
+def gold_judgment(pair_id: str, a: Branch, b: Branch) -> Judgment:
+    """Scores run from 1 for a value of 0 to 10 for a value of 1. A tie has equal scores."""
+    winner, reasoning = gold_winner(a, b), f"A {a.report()}. B {b.report()}."
+    values = [a.value, b.value]
+    if winner == "TIE" and a.value != b.value:
+        values, reasoning = [sum(values) / 2] * 2, f"{reasoning} That is within rollout noise."
+    score_a, score_b = (round(1 + 9 * value) for value in values)
+    return Judgment(
+        pair_id=pair_id, winner=winner, score_a=score_a, score_b=score_b, reasoning=reasoning
+    )
+
+
+def mix(
+    teacher: Mapping[str, Judgment], gold: Mapping[str, Judgment]
+) -> dict[str, tuple[Judgment, str]]:
+    """Each pair's label and its source. A label is taken whole, so it argues for its own winner."""
+    mixed = {pair_id: (judgment, "teacher") for pair_id, judgment in teacher.items()}
+    for pair_id, label in gold.items():
+        if (theirs := teacher.get(pair_id)) is None:
+            mixed[pair_id] = label, "gold"
+        elif label.winner != "TIE":
+            agree = theirs.winner == label.winner
+            mixed[pair_id] = (theirs, "both") if agree else (label, "gold_against_teacher")
+    return mixed
 
 
 def _chance_of_being_better(a: Branch, b: Branch) -> float:

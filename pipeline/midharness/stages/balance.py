@@ -16,6 +16,7 @@ from midharness.core.records import Judgment, Pair, Split, Variant, Winner
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.prompts import PromptFormat, Renderer, load_prompt_format
 from midharness.judging.verdicts import format_answer
+from midharness.stages.branch_files import label_files, read_labels
 from midharness.stages.corpus import corpus_writer
 from midharness.stages.dataset_card import write_card
 from midharness.stages.pairs import MAKES_RUNS, paired_runs
@@ -28,14 +29,17 @@ CORPORA: list[tuple[Variant, Split]] = list(product(get_args(Variant), get_args(
 
 def balance(recipe: Recipe) -> StageResult:
     data, prompt_format = recipe.data, load_prompt_format(recipe.prompt)
+    labels = recipe.balance.labels
+    # Folders balanced before there were gold labels do not have the key.
+    settings = recipe.balance.model_dump(exclude={"labels"} if labels == "teacher" else None)
     stage = Stage(
         "balance",
         data.stage_record("balance"),
-        settings={"seed": recipe.seed, "balance": recipe.balance, "prompt": prompt_format},
+        settings={"seed": recipe.seed, "balance": settings, "prompt": prompt_format},
         inputs={
             data.runs: MAKES_RUNS,
             data.pairs: "`midharness pairs`",
-            data.judgments: "`midharness judge`",
+            **label_files(data, labels),
         },
         outputs=[data.split, data.prompt_format, *(data.corpus(*corpus) for corpus in CORPORA)],
     )
@@ -54,7 +58,7 @@ def balanced(judgments: Iterable[Judgment], seed: int) -> list[Judgment]:
 def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
     data = recipe.data
     task_of = {pair.pair_id: pair.task_id for pair in read_jsonl(data.pairs, Pair)}
-    judgments = {j.pair_id: j for j in read_jsonl(data.judgments, Judgment)}
+    judgments, sources = read_labels(data, recipe.balance.labels)
     current = [judgment for judgment in judgments.values() if judgment.pair_id in task_of]
     winners: dict[str, set[Winner]] = defaultdict(set)
     for judgment in current:
@@ -75,6 +79,7 @@ def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
         log.warning("Fewer tasks are held out than analysis_share asks: %s fixes them.", data.split)
     counts = {
         "judgments": len(current),
+        **Counter(sorted(f"labels_from_{sources[p]}" for p in sources.keys() & task_of.keys())),
         "pairs_without_a_judgment": len(task_of) - len(current),
         "judgments_without_a_pair": len(judgments) - len(current),
         "dropped_to_balance": len(current) - len(kept),
@@ -84,16 +89,22 @@ def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
         **_write_corpora(recipe, Renderer(prompt_format), kept, split),
     }
     write_json(data.prompt_format, prompt_format)
-    write_card(recipe, counts)
+    write_card(recipe, counts, recipe.balance.labels)
     return counts
 
 
 def _require_both_winners(recipe: Recipe, side: Split, wins: Counter[Winner]) -> None:
     if wins["A"] and wins["B"]:
         return
+    files = " and ".join(map(str, label_files(recipe.data, recipe.balance.labels)))
+    fix = (
+        "Branch more states, or raise gold.rollouts so that fewer pairs tie."
+        if recipe.balance.labels == "gold"
+        else "Judge more tasks, or check the teacher for position bias."
+    )
     problem = (
-        f"The {side} tasks in {recipe.data.judgments} have {wins['A']} A wins and {wins['B']} B "
-        "wins, so balancing keeps no win. Judge more tasks, or check the teacher for position bias."
+        f"The {side} tasks in {files} have {wins['A']} A wins and {wins['B']} B wins, so "
+        f"balancing keeps no win. {fix}"
     )
     if side == "train":
         raise DataError(problem)

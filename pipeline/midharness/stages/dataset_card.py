@@ -2,22 +2,39 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, get_args
 
 from midharness.core.files import file_hash, read_json, write_text
 from midharness.core.recipe import Recipe
 from midharness.core.records import Split, Variant
 from midharness.core.stage import Counts, StageRecord
+from midharness.stages.branch_files import GoldFiles, Labels, corpus_labels, label_files
 
 TERMS = (
     "A provider's terms may limit training on its models' outputs, or publishing them. Read the "
     "teacher's terms, and the licences of the tasks and runs, before you share this corpus or an "
     "adapter trained on it."
 )
+MIXING = (
+    "Two sources are mixed. Where branching sees a difference, its winner stands: with the "
+    "teacher's reasoning and scores if the teacher named the same winner (`labels from both`), and "
+    "otherwise with its own. The teacher labels the rest. Counts are from before balancing."
+)
 
 
-def write_card(recipe: Recipe, counts: Counts) -> None:
-    judged, audit = _record(recipe, "judge", "outputs"), _record(recipe, "audit", "inputs")
+def write_card(recipe: Recipe, counts: Counts, labels: Labels) -> None:
+    data, gold = recipe.data, GoldFiles.of(recipe.data).labels
+    judged = audit = branched = None
+    origins = [MIXING] if labels == "mixed" else []
+    if labels != "gold":
+        judged = _record(recipe, "judge", "outputs", data.judgments)
+        audit = _record(recipe, "audit", "inputs", data.judgments)
+        rows = "The teacher's labels" if labels == "mixed" else "The rows"
+        origins.append(_provenance(judged.settings if judged else None, rows))
+    if labels != "teacher":
+        branched = _record(recipe, "branch", "outputs", gold)
+        origins.append(_gold_provenance(branched.settings if branched else None))
     sections = [
         f"---\n{''.join(_configs(counts))}---",
         "# Pairwise verifier corpus",
@@ -27,15 +44,17 @@ def write_card(recipe: Recipe, counts: Counts) -> None:
         "with one letter, and hold no ties.",
         '```python\ndatasets.load_dataset("path/to/corpus", "decision")\n```',
         "## Provenance",
-        _provenance(judged.settings if judged else None),
+        *origins,
         _table(
             {
                 "recipe_model": recipe.model,
                 "seed": recipe.seed,
                 "pairing": recipe.pairs.scheme,
                 "history_limit_in_characters": recipe.prompt.history_chars,
-                "runs_SHA-256": file_hash(recipe.data.runs),
-                "judgments_SHA-256": file_hash(recipe.data.judgments),
+                **{
+                    f"{path.stem}_SHA-256": file_hash(path)
+                    for path in (data.runs, *label_files(data, labels))
+                },
             }
         ),
         "## Counts",
@@ -49,6 +68,8 @@ def write_card(recipe: Recipe, counts: Counts) -> None:
             else "No paid model was called."
         )
         sections += ["## Judging and cost", cost, _table(judged.counts)]
+    if branched:
+        sections += ["## Branching", _table(branched.counts)]
     if audit:
         sections += ["## Swap audit", "A sample, asked again in the other order."]
         sections.append(_table(audit.counts))
@@ -59,17 +80,19 @@ def write_card(recipe: Recipe, counts: Counts) -> None:
 
 def refresh_card(recipe: Recipe) -> None:
     """For what is learnt after balancing. Does nothing unless the corpus is from these labels."""
-    if balanced := _record(recipe, "balance", "inputs"):
-        write_card(recipe, balanced.counts)
+    labels = corpus_labels(recipe.data)
+    if balanced := _record(recipe, "balance", "inputs", *label_files(recipe.data, labels)):
+        write_card(recipe, balanced.counts, labels)
 
 
-def _record(recipe: Recipe, stage: str, side: str) -> StageRecord | None:
-    """The stage's record, if it describes the judgments that are there now."""
-    path, judgments = recipe.data.stage_record(stage), recipe.data.judgments
+def _record(recipe: Recipe, stage: str, side: str, *labels: Path) -> StageRecord | None:
+    """The stage's record, if it describes the labels that are there now."""
+    path = recipe.data.stage_record(stage)
     if not path.exists():
         return None
     record = read_json(path, StageRecord)
-    return record if getattr(record, side).get(judgments.name) == file_hash(judgments) else None
+    hashes = getattr(record, side)
+    return record if all(hashes.get(file.name) == file_hash(file) for file in labels) else None
 
 
 def _configs(counts: Counts) -> Iterator[str]:
@@ -88,22 +111,33 @@ def _configs(counts: Counts) -> Iterator[str]:
     yield from (f"- {json.dumps(config)}\n" for config in configs)
 
 
-def _provenance(settings: Mapping[str, Any] | None) -> str:
+def _provenance(settings: Mapping[str, Any] | None, rows: str) -> str:
     if settings is None:
         return (
             "The labels' source is unknown: judgments.jsonl is not as `midharness judge` left it."
         )
     if settings["kind"] == "execution":
         return (
-            "The rows are execution-labelled: each candidate ran in a fork of the embedded shell, "
+            f"{rows} are execution-labelled: each candidate ran in a fork of the embedded shell, "
             f"and was scored by its task's checks, with {settings['rollouts']} rollouts of "
             f"`{settings['model']}` to finish longer tasks."
         )
     teacher = settings["teacher"]
     effort = f" at {teacher['effort']} reasoning effort" if teacher["effort"] else ""
     return (
-        f"The rows are model-labelled, by `{teacher['model']}`{effort}. The teacher ran no "
+        f"{rows} are model-labelled, by `{teacher['model']}`{effort}. The teacher ran no "
         "command and no person checked its verdicts, so agreeing with it is not being right."
+    )
+
+
+def _gold_provenance(settings: Mapping[str, Any] | None) -> str:
+    if settings is None:
+        return "The gold labels' source is unknown: they are not as `midharness branch` left them."
+    place = "a fresh Harbor environment" if "harbor" in settings else "a fork of the embedded shell"
+    return (
+        f"The gold labels come from branching: each candidate ran in {place}, and was valued by "
+        f"its task's checks over {settings['rollouts']} rollouts of `{settings['model']}`. A "
+        "difference within rollout noise is a tie. Their reasoning only states those outcomes."
     )
 
 

@@ -1,0 +1,170 @@
+"""branch: run every candidate of the stored states, roll out, and write gold labels."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from midharness.agents.embedded.agent import Agent
+from midharness.agents.embedded.branching import task_of, try_candidates
+from midharness.agents.readers.run_table import RunTable
+from midharness.core.concurrency import bounded_map
+from midharness.core.errors import DataError, RecipeError
+from midharness.core.files import read_jsonl, write_jsonl
+from midharness.core.gold_settings import Gold
+from midharness.core.ids import digest
+from midharness.core.progress import progress_bar
+from midharness.core.recipe import Recipe
+from midharness.core.records import Judgment, Pair, Run, State
+from midharness.core.stage import Counts, Stage, StageResult
+from midharness.judging.gold import Branch, BranchedState, gold_judgment
+from midharness.llm.generator import open_generator
+from midharness.stages.branch_files import GoldFiles
+from midharness.stages.pairs import MAKES_RUNS, paired_runs
+from midharness.stages.splitting import read_split
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A state to branch at, with the first run and step that came to it."""
+
+    state: State
+    run_id: str
+    step: int
+    commands: tuple[str, ...] = ()
+
+    def branched(self, branches: Iterable[Branch]) -> BranchedState:
+        return BranchedState(
+            state_id=self.state.state_id, task_id=self.state.task_id, branches=tuple(branches)
+        )
+
+    def dropped(self, cause: str, detail: str) -> BranchedState:
+        return BranchedState(
+            state_id=self.state.state_id, task_id=self.state.task_id, dropped=cause, detail=detail
+        )
+
+
+RollOut = Callable[[Recipe, Sequence[Fork]], tuple[list[BranchedState], Counts]]
+
+
+def branch(recipe: Recipe, roll_out: RollOut | None = None) -> StageResult:
+    """In the embedded shell, unless `roll_out` branches elsewhere."""
+    return branch_stage(recipe).run(lambda: _branch(recipe, roll_out or _roll_out_embedded))
+
+
+def branch_stage(recipe: Recipe) -> Stage:
+    require_usable_labels(recipe)
+    data, gold, files = recipe.data, recipe.gold or Gold(), GoldFiles.of(recipe.data)
+    settings = {**recipe.generation(), **gold.model_dump()}
+    if recipe.collect and recipe.collect.harbor:
+        settings["harbor"] = recipe.collect.harbor.conduct()
+    inputs = {data.runs: MAKES_RUNS, data.pairs: "`midharness pairs`"}
+    if gold.tasks == "analysis":
+        inputs[data.split] = "`midharness balance`"
+    return Stage(
+        "branch", data.stage_record("branch"), settings, inputs, [files.branches, files.labels]
+    )
+
+
+def require_usable_labels(recipe: Recipe) -> None:
+    if recipe.gold and recipe.gold.tasks == "analysis" and recipe.balance.labels != "teacher":
+        raise RecipeError(
+            f"balance.labels is {recipe.balance.labels}, but with gold.tasks at analysis no "
+            "training task gets a gold label. Set gold.tasks to all, and limit the cost with "
+            "gold.max_states."
+        )
+
+
+def sampling_order(recipe: Recipe, state: State) -> str:
+    """Branching and evaluation both take states in this order, so that their samples overlap."""
+    return digest(recipe.seed, state.state_id)
+
+
+def _branch(recipe: Recipe, roll_out: RollOut) -> Counts:
+    gold, files = recipe.gold or Gold(), GoldFiles.of(recipe.data)
+    forks = wanted = _forks(recipe)
+    if gold.tasks == "analysis":
+        split = read_split(recipe.data.split)
+        wanted = [fork for fork in forks if split.get(fork.state.task_id) == "analysis"]
+    chosen = wanted[: gold.max_states]
+    if not (runnable := [fork for fork in chosen if fork.commands]):
+        raise DataError(
+            f"None of the {len(chosen)} chosen states of {recipe.data.runs} has a valid candidate "
+            "to run. Raise gold.max_states, or set gold.tasks to all."
+        )
+    rolled_out, counts = roll_out(recipe, runnable)
+    if all(state.dropped for state in rolled_out):
+        raise DataError(
+            f"All {len(rolled_out)} states of {recipe.data.runs} were dropped, so there are no "
+            f"gold labels. The first, of {rolled_out[0].task_id}: {rolled_out[0].detail}"
+        )
+    # A state without a valid candidate is kept, since it counts against coverage.
+    states = [*rolled_out, *(fork.branched(()) for fork in chosen if not fork.commands)]
+    write_jsonl(files.branches, sorted(states, key=lambda state: (state.task_id, state.state_id)))
+    labels = sorted(_labels(recipe, states), key=lambda label: label.pair_id)
+    winners = Counter(label.winner for label in labels)
+    branches = [branch for state in states for branch in state.branches]
+    return {
+        "states": len(forks),
+        "states_of_training_tasks_skipped": len(forks) - len(wanted),
+        "states_beyond_max_states": len(wanted) - len(chosen),
+        "states_without_a_valid_candidate": len(chosen) - len(runnable),
+        **Counter(sorted(f"states_dropped_{state.dropped}" for state in states if state.dropped)),
+        "states_branched": sum(bool(state.branches) for state in states),
+        "branches": len(branches),
+        "settled_branches": sum(branch.settled for branch in branches),
+        "rollouts": sum(branch.rollouts for branch in branches if not branch.settled),
+        **counts,
+        "pairs_labelled": write_jsonl(files.labels, labels),
+        "pairs_not_branched": sum(1 for _ in read_jsonl(recipe.data.pairs, Pair)) - len(labels),
+        "a_wins": winners["A"],
+        "b_wins": winners["B"],
+        "ties": winners["TIE"],
+    }
+
+
+def _forks(recipe: Recipe) -> list[Fork]:
+    """Runs that meet in a state share its fork, so no candidate is rolled out twice."""
+    forks: dict[str, Fork] = {}
+    with RunTable(recipe.data.runs, Run) as runs:
+        for run in runs.values():
+            for index, (state, step) in enumerate(zip(run.states(), run.steps, strict=True)):
+                if step.candidates:
+                    fork = forks.get(state.state_id) or Fork(state, run.run_id, index)
+                    valid = [command for command in step.candidates if command is not None]
+                    commands = tuple(dict.fromkeys([*fork.commands, *valid]))
+                    forks[state.state_id] = replace(fork, commands=commands)
+    return sorted(forks.values(), key=lambda fork: sampling_order(recipe, fork.state))
+
+
+def _labels(recipe: Recipe, states: Sequence[BranchedState]) -> Iterator[Judgment]:
+    by_state: Mapping[str, dict[str, Branch]] = {s.state_id: s.by_command() for s in states}
+    for paired in chain.from_iterable(paired_runs(recipe.data)):
+        if branches := by_state.get(paired.state.state_id):
+            for pair in paired.pairs:
+                yield gold_judgment(pair.pair_id, *(branches[c] for c in paired.commands(pair)))
+
+
+def _roll_out_embedded(recipe: Recipe, forks: Sequence[Fork]) -> tuple[list[BranchedState], Counts]:
+    """The sample cache holds every rollout's steps, so after a kill only the shell runs again."""
+    rollouts = (recipe.gold or Gold()).rollouts
+
+    async def roll_out_all() -> list[BranchedState]:
+        async with open_generator(recipe) as generator:
+            agent = Agent(generator, recipe.generator, n=1)
+            with progress_bar("branch", len(forks)) as bar:
+
+                async def roll_out(fork: Fork) -> BranchedState:
+                    if (task := task_of(fork.state)) is None:
+                        fix = "it is not a bundled task. Harbor's need a collect.harbor section."
+                        return fork.dropped("unknown_task", fix)
+                    trials = await try_candidates(
+                        agent, task, fork.state, fork.commands, rollouts, recipe.seed
+                    )
+                    bar.advance()
+                    return fork.branched(trial.branch for trial in trials.values())
+
+                return await bounded_map(roll_out, forks, recipe.generator.concurrency)
+
+    return asyncio.run(roll_out_all()), {}

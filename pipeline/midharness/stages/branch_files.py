@@ -1,0 +1,59 @@
+"""Where branching's files live, and which labels a corpus is made of."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from midharness.core.files import read_json, read_jsonl
+from midharness.core.folder import DataFolder
+from midharness.core.records import Judgment
+from midharness.core.stage import StageRecord
+from midharness.judging.gold import mix
+
+Labels = Literal["teacher", "gold", "mixed"]
+MAKES_GOLD = "`midharness branch`"
+
+
+@dataclass(frozen=True)
+class GoldFiles:
+    branches: Path
+    labels: Path
+    trials: Path
+    """Harbor's jobs."""
+    result: Path
+    """Of `eval gold`."""
+
+    @classmethod
+    def of(cls, data: DataFolder) -> Self:
+        names = "branches.jsonl", "gold_judgments.jsonl", "harbor", "evaluation.json"
+        return cls(*(data.root / "gold" / name for name in names))
+
+
+def label_files(data: DataFolder, labels: Labels) -> dict[Path, str]:
+    """Each with the command that makes it, the teacher's first."""
+    teacher, gold = {data.judgments: "`midharness judge`"}, {GoldFiles.of(data).labels: MAKES_GOLD}
+    return {"teacher": teacher, "gold": gold, "mixed": teacher | gold}[labels]
+
+
+def read_judgments(path: Path) -> dict[str, Judgment]:
+    return {judgment.pair_id: judgment for judgment in read_jsonl(path, Judgment)}
+
+
+def read_labels(data: DataFolder, labels: Labels) -> tuple[dict[str, Judgment], dict[str, str]]:
+    """By pair: its label, and unless all are the teacher's, where that came from."""
+    if labels == "teacher":
+        return read_judgments(data.judgments), {}
+    teacher = read_judgments(data.judgments) if labels == "mixed" else {}
+    mixed = mix(teacher, read_judgments(GoldFiles.of(data).labels))
+    return (
+        {pair_id: judgment for pair_id, (judgment, _) in mixed.items()},
+        {pair_id: source for pair_id, (_, source) in mixed.items()},
+    )
+
+
+def corpus_labels(data: DataFolder) -> Labels:
+    """What the folder's corpus was made of. A recipe with `corpus_from` does not know."""
+    path = data.stage_record("balance")
+    settings = read_json(path, StageRecord).settings if path.exists() else {}
+    labels: Labels = settings.get("balance", {}).get("labels", "teacher")
+    return labels
