@@ -7,13 +7,14 @@ import sys
 import pytest
 
 from midharness.agents.embedded.agent import Agent
+from midharness.agents.embedded.branching import oracle
 from midharness.agents.embedded.families import FAMILIES
 from midharness.agents.embedded.shell import Entry, Shell
-from midharness.agents.embedded.tasks import draw_tasks, load_task
-from midharness.agents.execution_teacher import _judge_state
+from midharness.agents.embedded.tasks import collected_families, draw_tasks, load_task
+from midharness.agents.execution_teacher import judge_state
 from midharness.core.errors import RecipeError
 from midharness.core.recipe import Generator, Pairing
-from midharness.core.records import Run, Step
+from midharness.core.records import Run, State, Step
 from midharness.judging.pairing import pair_up
 from midharness.llm.model import Sample
 
@@ -47,7 +48,7 @@ def verdicts(task, candidates, model=None):
     step = Step(command="", candidates=candidates)
     run = Run(run_id="r", task_id=task.task_id, task=task.instruction, steps=[step])
     (paired,) = pair_up(run, Pairing(scheme="all"), seed=0)
-    judgments = asyncio.run(_judge_state(paired, agent(model), seeds=[0, 1]))
+    judgments = asyncio.run(judge_state(paired, agent(model), rollouts=2, seed=0))
     scores = {}
     for pair, judgment in zip(paired.pairs, judgments, strict=True):
         scores |= {pair.a: judgment.score_a, pair.b: judgment.score_b}
@@ -70,16 +71,12 @@ def test_each_solution_does_the_same_in_real_bash(tmp_path, family):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(content)
 
-    real = subprocess.run(
-        ["bash", "-ec", "\n".join(task.solution)],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
+    shell = Shell.holding(task.files)
 
-    shell = after(task, *task.solution)
-    assert shell.last.stdout.split() == real.stdout.split()
+    for command in task.solution:
+        real = subprocess.check_output(["bash", "-c", command], cwd=tmp_path, text=True)
+        assert shell.run(command).stdout.split() == real.split()
+
     assert shell.entries() == {
         path.relative_to(tmp_path).as_posix(): Entry("directory")
         if path.is_dir()
@@ -100,17 +97,77 @@ def test_commands_do_not_touch_the_host_or_a_fork_and_cannot_hang(tmp_path):
 
 
 def test_tasks_are_seeded_distinct_and_can_be_found_by_id():
-    tasks = draw_tasks(300, 1, None)
+    tasks = draw_tasks(300, 1, FAMILIES)
     seen = {task.instruction for task in tasks}
 
-    assert draw_tasks(400, 1, None)[:300] == tasks
+    assert draw_tasks(400, 1, FAMILIES)[:300] == tasks
     assert len(seen) == 300
     assert [load_task(task.task_id) for task in tasks] == tasks
-    assert not seen & {task.instruction for task in draw_tasks(300, 1, None, avoid=seen)}
+    assert not seen & {task.instruction for task in draw_tasks(300, 1, FAMILIES, avoid=seen)}
     with pytest.raises(RecipeError, match="hold only"):
         draw_tasks(1_000, 1, ["make-file"])
+
+
+def test_no_seed_collects_a_task_that_another_evaluates():
+    collected, evaluated = (
+        {task.instruction for seed in range(5) for task in draw_tasks(40, seed, ["show"], purpose)}
+        for purpose in ("collect", "evaluate")
+    )
+
+    assert len(evaluated) > 50 and not collected & evaluated
+
+
+def test_a_stored_task_id_keeps_its_task():
+    task = load_task("copy-12345678")
+
+    assert task.instruction == "Copy orders.md to report.md."
+    assert task.files == {"orders.md": "tiger\nrobot\nocean\nmaple\nlemon\nfalcon\nstone 25\n"}
+
+
+def test_unseen_families_are_never_collected(make_recipe):
+    def families(**collect):
+        return collected_families(make_recipe(collect=collect, eval={"unseen_families": ["copy"]}))
+
+    assert families(families=["copy", "show"]) == ["show"]
+    assert set(families()) == set(FAMILIES) - {"copy"}
+    with pytest.raises(RecipeError, match="leaves no family"):
+        families(families=["copy"])
     with pytest.raises(RecipeError, match="Did you mean rename"):
-        draw_tasks(1, 1, ["renam"])
+        families(families=["renam"])
+
+
+@pytest.mark.parametrize("family", [name for name in FAMILIES if FAMILIES[name].clue])
+def test_a_clue_is_in_no_instruction_and_the_look_that_finds_it_is_progress(family):
+    for task in draw_tasks(5, 0, [family]):
+        scores, reasoning = verdicts(task, [task.solution[0], "pwd"], Scripted("true"))
+
+        assert task.clue not in task.instruction
+        assert scores == [4, 2] and "finds the name" in reasoning
+
+
+def test_the_oracle_picks_by_rollouts_then_by_progress_and_avoids_damage():
+    task = load_task("delete-then-make-1")
+    state, (delete, make) = State.start(task.task_id, task.instruction), task.solution
+
+    def choice(candidates, rollout):
+        return asyncio.run(oracle(agent(Scripted(rollout)), task, state, candidates, 2, seed=0))
+
+    assert choice([None, make, delete], rollout=make) == 2
+    assert choice([None, make, delete], rollout=delete) == 1
+    assert choice(["ls", "rm *", delete], rollout="true") == 2
+    assert choice(["rm *", "ls"], rollout="true") == 1
+
+
+def test_more_samples_are_drawn_only_if_the_first_disagree():
+    task = load_task("show-1")
+
+    def requests(*replies):
+        lazy = Agent(Scripted(*replies), Generator(action_format="line"), n=4, first_draw=2)
+        asyncio.run(lazy.run(task, "run", seed=0))
+        return [(r.n, r.seed - lazy.model.requests[0].seed) for r in lazy.model.requests]
+
+    assert requests("ls", "ls") == [(2, 0)]
+    assert requests("ls", "pwd") == [(2, 0), (2, 2)]
 
 
 def test_the_agent_records_every_sample_and_executes_the_first_valid_one():

@@ -236,7 +236,7 @@ def test_results_on_other_tasks_are_never_compared(online):
 
 
 def test_trained_on_tasks_are_never_drawn(online):
-    first, second = draw_tasks(2, (42, "eval"), ["make-folder"])
+    first, second = draw_tasks(2, 42, ["make-folder"], "evaluate")
     recipe = export(online("base"), [first.task_id, "renamed"])
     write_jsonl(
         recipe.data.runs, [Run(run_id="r", task_id="renamed", task=second.instruction, steps=())]

@@ -8,27 +8,27 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from midharness.agents.embedded.agent import Agent
-from midharness.agents.embedded.tasks import Task, draw_tasks
+from midharness.agents.embedded.branching import oracle
+from midharness.agents.embedded.tasks import Task
 from midharness.agents.verifier import Verifier
 from midharness.core.concurrency import bounded_map
 from midharness.core.errors import ModelError
 from midharness.core.eval_settings import OnlineSetting
+from midharness.core.gold_settings import Gold
 from midharness.core.ids import digest
 from midharness.core.journal import Journal
 from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
 from midharness.core.records import Run, State
 from midharness.harbor.outages import verifier_outage
-from midharness.judging.calls import Usage
 from midharness.judging.tournament import Selection, first_runnable
 from midharness.llm.generator import open_generator
-from midharness.llm.model import Model, PromptTooLong, Sample
+from midharness.llm.model import Model, PromptTooLong
 from midharness.serve.verifiers import open_verifier, shared_model
 from midharness_eval.attempts import Attempt, AttemptedTask, Retry
 from midharness_eval.results import Tournament
 from midharness_eval.sampling import Metered
 from midharness_eval.task_labels import bundled_labels
-from midharness_eval.trained import TrainedTasks, collected_texts
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,12 @@ class EmbeddedArena:
     setting: OnlineSetting
     identity: object
     """Whatever shapes an attempt. Settings that agree in it share their attempts."""
+    tasks: Sequence[Task]
 
     def __call__(self, runs: int, retry: Retry | None = None) -> list[AttemptedTask]:
-        plans = [[self._plan(task, n, retry) for n in range(runs)] for task in self._tasks]
-        folder = self.recipe.data_dir / "eval-work" / f"{self.setting.chooser}-{self._tag}"
-        own = self.recipe.model_copy(update={"data_dir": folder})
+        plans = [[self._plan(task, n, retry) for n in range(runs)] for task in self.tasks]
+        folder = self.recipe.data.eval_work / f"{self.setting.chooser}-{self._tag}"
+        own = self.recipe.model_copy(update={"data_dir": folder, "round": 1})
         sampling = self.recipe if self.recipe.eval.reuse_samples else own
         with Journal(folder / "attempts.jsonl", Attempt) as journal:
             done = {attempt.run.run_id: attempt for attempt in journal}
@@ -63,15 +64,8 @@ class EmbeddedArena:
                 bundled_labels(task.task_id),
                 [done[plan.run_id] for plan in row],
             )
-            for task, row in zip(self._tasks, plans, strict=True)
+            for task, row in zip(self.tasks, plans, strict=True)
         ]
-
-    @cached_property
-    def _tasks(self) -> list[Task]:
-        recipe = self.recipe
-        seen = {text for _, text in collected_texts(recipe)} | TrainedTasks.of(recipe).texts
-        families = recipe.collect.families if recipe.collect else None
-        return draw_tasks(recipe.eval.tasks, (recipe.seed, "eval"), families, avoid=seen)
 
     @cached_property
     def _tag(self) -> str:
@@ -93,7 +87,7 @@ class EmbeddedArena:
                 verifier = await stack.enter_async_context(open_verifier(recipe))
             local = shared_model(recipe, verifier) if verifier else None
             generator = await stack.enter_async_context(open_generator(sampling, local))
-            bar = stack.enter_context(progress_bar(f"eval online {self.setting.name}", len(plans)))
+            bar = stack.enter_context(progress_bar(f"running {self.setting.name}", len(plans)))
 
             async def play(plan: _Plan) -> Attempt:
                 attempt = await self._attempt(plan, generator, verifier)
@@ -107,8 +101,8 @@ class EmbeddedArena:
         meter, task, steps = Metered(generator), plan.task, list[Tournament]()
 
         async def choose(state: State, candidates: Sequence[str | None]) -> int:
-            selection = await self._select(verifier, state, candidates)
-            usage, longest = _usage(meter.last)
+            selection = await self._select(verifier, generator, task, state, candidates)
+            usage, longest = meter.take_usage()
             steps.append(
                 Tournament(
                     run_id=plan.run_id,
@@ -124,7 +118,8 @@ class EmbeddedArena:
             return selection.chosen
 
         settings = self.recipe.generator
-        agent = Agent(meter, settings, settings.n, choose, plan.notes)
+        first_draw = self.recipe.verifier.first_draw(settings.n) if verifier else None
+        agent = Agent(meter, settings, settings.n, choose, plan.notes, first_draw)
         try:
             run = await agent.run(task, plan.run_id, plan.seed)
         except PromptTooLong:
@@ -136,12 +131,22 @@ class EmbeddedArena:
         return Attempt(run=run, tournaments=tuple(steps), seconds=meter.seconds)
 
     async def _select(
-        self, verifier: Verifier | None, state: State, candidates: Sequence[str | None]
+        self,
+        verifier: Verifier | None,
+        generator: Model,
+        task: Task,
+        state: State,
+        candidates: Sequence[str | None],
     ) -> Selection:
+        recipe = self.recipe
+        if self.setting.chooser == "oracle":
+            agent, gold = Agent(generator, recipe.generator, n=1), recipe.gold or Gold()
+            chosen = await oracle(agent, task, state, candidates, gold.rollouts, recipe.seed)
+            return Selection(chosen, {})
         if verifier is None:
             is_vote = self.setting.chooser == "majority"
             return majority(candidates) if is_vote else first_runnable(candidates)
-        selection = await verifier.choose(state, candidates, self.recipe.seed)
+        selection = await verifier.choose(state, candidates, recipe.seed)
         if cause := verifier_outage(selection.calls, selection.fallback):
             raise ModelError(f"{cause} Finished runs are kept, and this one is not scored.")
         return selection
@@ -153,11 +158,3 @@ def majority(candidates: Sequence[str | None]) -> Selection:
     if not votes:
         return first_runnable(candidates)
     return Selection(candidates.index(votes.most_common(1)[0][0]), {})
-
-
-def _usage(samples: Sequence[Sample]) -> tuple[Usage, int | None]:
-    """Of one step, and its longest candidate."""
-    outputs = [sample.usage.output for sample in samples if sample.usage.output is not None]
-    if len(outputs) < len(samples):
-        return Usage(input=samples[0].usage.input), None
-    return Usage(input=samples[0].usage.input, output=sum(outputs)), max(outputs)

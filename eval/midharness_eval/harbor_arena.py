@@ -35,7 +35,7 @@ class HarborArena:
             tasks=self.tasks,
             runs=runs,
             # One folder for all settings, since it pins the version of each task.
-            folder=self.recipe.data_dir / "eval-work" / "harbor",
+            folder=self.recipe.data.eval_work / "harbor",
             vet=self._vet,
             identity=[self.identity, retry and retry.name],
             notes=retry.notes if retry else None,

@@ -1,14 +1,17 @@
 """eval online: Pass@1 and cost of each setting, on tasks that no verifier was trained on."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from midharness.agents.embedded.tasks import Task, collected_families, draw_tasks
 from midharness.core.errors import RecipeError
 from midharness.core.eval_settings import BENCHMARKS, OnlineSetting
 from midharness.core.files import file_hash, read_jsonl, write_json, write_jsonl
+from midharness.core.gold_settings import Gold
 from midharness.core.harbor_settings import Harbor
 from midharness.core.ids import digest
-from midharness.core.recipe import Recipe
+from midharness.core.recipe import Collect, Recipe
 from midharness.core.records import Run
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.prompts import load_prompt_format
@@ -18,22 +21,45 @@ from midharness_eval.attempts import Arena
 from midharness_eval.results import OnlineFiles, OnlineResult
 from midharness_eval.scaling import Experiment
 from midharness_eval.scoring import Ending
-from midharness_eval.trained import trained_task_ids
+from midharness_eval.trained import TrainedTasks, collected_texts, trained_task_ids
 from midharness_eval.verifiers import verifier_identity, with_verifier
 
 BASE = OnlineSetting.named("base")
 
 
 def evaluate_online(recipe: Recipe) -> list[StageResult]:
+    results = _evaluate(recipe)
+    if unseen := on_unseen_families(recipe):
+        results += [replace(r, name=f"{r.name}, unseen families") for r in _evaluate(unseen)]
+    return results
+
+
+def on_unseen_families(recipe: Recipe) -> Recipe | None:
+    """The recipe whose tasks are of the families that this one never collects."""
+    settings = recipe.eval
+    if not settings.unseen_families or settings.uses_harbor:
+        return None
+    size = {"tasks": settings.unseen_tasks or settings.tasks, "unseen_families": ()}
+    changes = {
+        "data_dir": recipe.data_dir / "unseen-families",
+        "corpus_from": recipe.corpus_source.root,
+        "round": 1,
+        "collect": Collect(families=settings.unseen_families),
+        "eval": settings.model_copy(update=size),
+    }
+    return recipe.model_copy(update=changes)
+
+
+def _evaluate(recipe: Recipe) -> list[StageResult]:
     default = ["base", *(f"distilled-{variant}" for variant in recipe.train.variants)]
     names = sorted(dict.fromkeys(recipe.eval.settings or default), key=lambda name: name != "base")
     settings, tasks = list(map(OnlineSetting.named, names)), _task_settings(recipe)
     # A setting that cannot run is named now, not after hours of the others.
     for setting in settings:
-        if setting.chooser == "majority" and recipe.eval.uses_harbor:
+        if setting.chooser in ("majority", "oracle") and recipe.eval.uses_harbor:
             raise RecipeError(
-                f"{setting.name} runs on the bundled tasks only, since the proxy takes no vote. "
-                "Remove it from eval.settings."
+                f"{setting.name} runs on the bundled tasks only, since the proxy neither votes nor "
+                "tries commands out. Remove it from eval.settings."
             )
         _stage(recipe, setting, tasks).require_inputs()
     results = []
@@ -76,6 +102,8 @@ def _recipe_for(recipe: Recipe, setting: OnlineSetting) -> Recipe:
 def _identity(recipe: Recipe, setting: OnlineSetting) -> dict[str, object]:
     """Whatever shapes one attempt at a task."""
     verifier = verifier_identity(recipe) if setting.verifier else {}
+    if setting.chooser == "oracle":
+        verifier = {"rollouts": (recipe.gold or Gold()).rollouts}
     return {**recipe.generation(), "chooser": setting.chooser, **verifier}
 
 
@@ -89,7 +117,12 @@ def _task_settings(recipe: Recipe) -> dict[str, object]:
     if recipe.eval.uses_harbor:
         harbor, _ = harbor_tasks(recipe)
         return {**settings, **harbor.choice(), **harbor.conduct()}
-    return {**settings, "families": recipe.collect and recipe.collect.families}
+    return {**settings, "drawn": digest([task.task_id for task in _bundled_tasks(recipe)])}
+
+
+def _bundled_tasks(recipe: Recipe) -> list[Task]:
+    seen = {text for _, text in collected_texts(recipe)} | TrainedTasks.of(recipe).texts
+    return draw_tasks(recipe.eval.tasks, recipe.seed, collected_families(recipe), "evaluate", seen)
 
 
 def harbor_tasks(recipe: Recipe) -> tuple[Harbor, int]:
@@ -114,7 +147,7 @@ def _arena(recipe: Recipe, setting: OnlineSetting) -> Arena:
 
     if recipe.eval.uses_harbor:
         return HarborArena(recipe, setting, _identity(recipe, setting), *harbor_tasks(recipe))
-    return EmbeddedArena(recipe, setting, _identity(recipe, setting))
+    return EmbeddedArena(recipe, setting, _identity(recipe, setting), _bundled_tasks(recipe))
 
 
 def _run(recipe: Recipe, setting: OnlineSetting, conditions: str, base_runs: Path | None) -> Counts:

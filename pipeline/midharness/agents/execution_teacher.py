@@ -2,52 +2,22 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
 from midharness.agents.embedded.agent import Agent
-from midharness.agents.embedded.shell import Shell
-from midharness.agents.embedded.tasks import Outcome, Task, load_task
+from midharness.agents.embedded.branching import Trial, task_of, try_candidates
 from midharness.core.concurrency import bounded_map
 from midharness.core.errors import DataError
 from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
-from midharness.core.records import Failure, Judgment, State, Step, Winner
+from midharness.core.records import Failure, Judgment, Winner
+from midharness.judging.gold import gold_winner
 from midharness.judging.pairing import PairedState
 from midharness.llm.generator import open_generator
 
 
-@dataclass(frozen=True)
-class Trial:
-    """What one candidate did, and how the task ended after it."""
-
-    exit_code: int
-    outcome: Outcome
-    rollouts: Sequence[Outcome]
-
-    @property
-    def score(self) -> int:
-        """1 for damage, 2 for no progress and 10 for sure success."""
-        if self.outcome.damaged:
-            return 1
-        passed = fmean(end.passed for end in self.rollouts or [self.outcome])
-        if passed == 1:
-            return 10
-        progress = self.outcome.met / self.outcome.goals
-        return round(2 + 3 * progress + 4 * passed)
-
-    def report(self) -> str:
-        facts = [f"exits {self.exit_code}", f"meets {self.outcome.met}/{self.outcome.goals} goals"]
-        if self.outcome.damaged:
-            facts.append(f"damages {self.outcome.damaged[0]}")
-        if self.rollouts:
-            passed = sum(end.passed for end in self.rollouts)
-            facts.append(f"passes {passed}/{len(self.rollouts)} rollouts")
-        return ", ".join(facts)
-
-
 def judge_by_execution(recipe: Recipe, states: Sequence[PairedState]) -> list[Judgment | Failure]:
-    if states and not any(_task_of(paired.state) for paired in states):
+    if states and not any(task_of(paired.state) for paired in states):
         raise DataError(
             f"The execution teacher runs bundled tasks only, and {recipe.data.runs} has none. "
             "Set teacher.kind to openai."
@@ -58,11 +28,10 @@ def judge_by_execution(recipe: Recipe, states: Sequence[PairedState]) -> list[Ju
 async def _judge_all(recipe: Recipe, states: Sequence[PairedState]) -> list[Judgment | Failure]:
     async with open_generator(recipe) as generator:
         agent = Agent(generator, recipe.generator, n=1)
-        seeds = [(recipe.seed, "rollout", number) for number in range(recipe.teacher.rollouts)]
         with progress_bar("judge", len(states)) as bar:
 
             async def judge(paired: PairedState) -> Sequence[Judgment | Failure]:
-                results = await _judge_state(paired, agent, seeds)
+                results = await judge_state(paired, agent, recipe.teacher.rollouts, recipe.seed)
                 bar.advance()
                 return results
 
@@ -70,45 +39,46 @@ async def _judge_all(recipe: Recipe, states: Sequence[PairedState]) -> list[Judg
     return [result for results in judged for result in results]
 
 
-async def _judge_state(
-    paired: PairedState, agent: Agent, seeds: Sequence[object]
+async def judge_state(
+    paired: PairedState, agent: Agent, rollouts: int, seed: int
 ) -> Sequence[Judgment | Failure]:
-    state, task = paired.state, _task_of(paired.state)
+    task = task_of(paired.state)
     if task is None:
         return [Failure(pair_id=pair.pair_id, cause="not_a_bundled_task") for pair in paired.pairs]
-    shell = Shell.holding(task.files)
-    for step in state.history:
-        shell.run(step.command)
-
-    async def roll_out(fork: Shell, after: State, seed: object) -> Outcome:
-        await agent.finish(task, fork, after, seed)
-        return task.check(fork)
-
-    async def try_out(command: str) -> Trial:
-        fork = shell.fork()
-        result = fork.run(command)
-        outcome = task.check(fork)
-        after = state.after(Step(command=command, observation=result.observation()))
-        is_open = len(after.history) < len(task.solution) and not outcome.damaged
-        rollouts = [roll_out(fork.fork(), after, seed) for seed in seeds if is_open]
-        return Trial(result.exit_code, outcome, await asyncio.gather(*rollouts))
-
-    commands = sorted({command for pair in paired.pairs for command in paired.commands(pair)})
-    trials = dict(zip(commands, await asyncio.gather(*map(try_out, commands)), strict=True))
+    commands = [command for pair in paired.pairs for command in paired.commands(pair)]
+    trials = await try_candidates(agent, task, paired.state, commands, rollouts, seed)
     return [
         _judgment(pair.pair_id, *(trials[command] for command in paired.commands(pair)))
         for pair in paired.pairs
     ]
 
 
-def _task_of(state: State) -> Task | None:
-    task = load_task(state.task_id)
-    return task if task and task.instruction == state.task else None
-
-
 def _judgment(pair_id: str, a: Trial, b: Trial) -> Judgment:
-    winner: Winner = "TIE" if a.score == b.score else "A" if a.score > b.score else "B"
-    reasoning = f"A {a.report()}. B {b.report()}."
+    values = a.branch.value, b.branch.value
+    if gold_winner(a.branch, b.branch) == "TIE":  # Rollout noise must not decide.
+        values = fmean(values), fmean(values)
+    score_a, score_b = map(_score, (a, b), values)
+    winner: Winner = "TIE" if score_a == score_b else "A" if score_a > score_b else "B"
+    reasoning = f"A {_report(a)}. B {_report(b)}."
     return Judgment(
-        pair_id=pair_id, winner=winner, score_a=a.score, score_b=b.score, reasoning=reasoning
+        pair_id=pair_id, winner=winner, score_a=score_a, score_b=score_b, reasoning=reasoning
     )
+
+
+def _score(trial: Trial, value: float) -> int:
+    """1 for damage, 2 for no progress and 10 for sure success."""
+    if trial.outcome.damaged:
+        return 1
+    return 10 if value == 1 else round(2 + 3 * trial.progress + 4 * value)
+
+
+def _report(trial: Trial) -> str:
+    outcome, branch = trial.outcome, trial.branch
+    facts = [f"exits {trial.exit_code}", f"meets {outcome.met}/{outcome.goals} goals"]
+    if trial.finds_clue:
+        facts.append("finds the name")
+    if outcome.damaged:
+        facts.append(f"damages {outcome.damaged[0]}")
+    if not branch.settled:
+        facts.append(f"passes {branch.passed}/{branch.rollouts} rollouts")
+    return ", ".join(facts)

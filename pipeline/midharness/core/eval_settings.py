@@ -19,12 +19,15 @@ CHOOSERS: dict[str, dict[str, str] | None] = {
     "base": None,
     "first-runnable": None,
     "majority": None,
+    "oracle": None,
     "listwise": _verifier("zero-shot", "listwise"),
     "pointwise": _verifier("zero-shot", "pointwise"),
     "zero-shot-reasoning": _verifier("zero-shot", "pairwise"),
     "zero-shot-decision": _verifier("zero-shot", "pairwise", "decision"),
     "distilled-reasoning": _verifier("distilled", "pairwise"),
     "distilled-decision": _verifier("distilled", "pairwise", "decision"),
+    "adaptive-reasoning": _verifier("distilled", "adaptive"),
+    "adaptive-decision": _verifier("distilled", "adaptive", "decision"),
     "frontier": _verifier("frontier", "listwise"),
 }
 """The ways to choose a step's command, each with the `verifier` keys that it sets."""
@@ -105,6 +108,10 @@ class Evaluation(Record):
     runs: PositiveInt = 3
     settings: Annotated[tuple[SettingName, ...], Field(min_length=1)] | None = None
     """By default `base`, and each trained variant."""
+    unseen_families: tuple[str, ...] = ()
+    """Bundled task families that are never collected, and are evaluated apart."""
+    unseen_tasks: PositiveInt | None = None
+    """How many tasks of those families. By default `eval.tasks`."""
     benchmark: Literal["terminalbench-lite", "terminal-bench-2.1"] | None = None
     harbor: Harbor | None = None
     """Without this or a benchmark, the bundled tasks are used."""

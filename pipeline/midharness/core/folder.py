@@ -9,6 +9,12 @@ from midharness.core.records import Split, Variant
 @dataclass(frozen=True)
 class DataFolder:
     root: Path
+    first_round: Path | None = None
+
+    @property
+    def shared(self) -> Path:
+        """Where answers that cost time or money are kept, for all rounds to use."""
+        return self.first_round or self.root
 
     @property
     def runs(self) -> Path:
@@ -26,7 +32,7 @@ class DataFolder:
 
     @property
     def samples(self) -> Path:
-        return self.root / "samples.jsonl"
+        return self.shared / "samples.jsonl"
 
     @property
     def pairs(self) -> Path:
@@ -34,7 +40,7 @@ class DataFolder:
 
     @property
     def ledger(self) -> Path:
-        return self.root / "ledger.jsonl"
+        return self.shared / "ledger.jsonl"
 
     @property
     def judgments(self) -> Path:
@@ -65,6 +71,10 @@ class DataFolder:
 
     def online(self, setting: str) -> Path:
         return self.root / "online" / setting / "runs.jsonl"
+
+    @property
+    def eval_work(self) -> Path:
+        return self.shared / "eval-work"
 
     def stage_record(self, stage: str) -> Path:
         return self.root / "stages" / f"{stage}.json"

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt
 
@@ -12,6 +12,7 @@ from midharness.core.gold_settings import Gold
 from midharness.core.harbor_settings import Harbor
 from midharness.core.model_identity import model_identity
 from midharness.core.records import Record, VariableName, Variant
+from midharness.core.rounds import check_changes, folder_of
 from midharness.core.teacher_settings import Teacher
 from midharness.core.verifier_settings import Verifier
 
@@ -113,15 +114,31 @@ class Recipe(Record):
     train: Train = Train()
     verifier: Verifier = Verifier()
     eval: Evaluation = Evaluation()
+    rounds: tuple[Annotated[dict[str, Any], AfterValidator(check_changes)], ...] = ()
+    """For each round after the first, the keys in which it differs from this recipe."""
+    round: PositiveInt = 1
+    """The round that a command works on. `run` does this one and all later ones."""
 
     @property
     def data(self) -> DataFolder:
-        return DataFolder(self.data_dir)
+        return DataFolder(self.data_dir, folder_of(1, self.data_dir, self.round))
 
     @property
     def corpus_source(self) -> DataFolder:
         """The folder whose corpus is trained on."""
-        return DataFolder(self.corpus_from or self.data_dir)
+        return DataFolder(self.corpus_from) if self.corpus_from else self.data
+
+    @property
+    def earlier_rounds(self) -> list[Self]:
+        """These settings, with the folders of each earlier round."""
+        return [self.in_folders_of(number) for number in range(1, self.round)]
+
+    def in_folders_of(self, number: int) -> Self:
+        folders = {
+            key: folder_of(number, getattr(self, key), self.round)
+            for key in ("data_dir", "checkpoint_dir")
+        }
+        return self.model_copy(update={**folders, "round": number})
 
     def generation(self) -> dict[str, Any]:
         """The settings that shape the generator's samples."""
@@ -130,6 +147,10 @@ class Recipe(Record):
 
     def adapter_dir(self, variant: Variant) -> Path:
         return self.checkpoint_dir / variant
+
+    def earlier_adapter(self, variant: Variant) -> Path | None:
+        """The adapter that this round trains further."""
+        return self.earlier_rounds[-1].adapter_dir(variant) if self.round > 1 else None
 
     def checkpoint_record(self, stage: str) -> Path:
         """Beside the checkpoints, since several recipes may train on one data folder."""

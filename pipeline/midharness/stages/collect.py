@@ -8,7 +8,7 @@ from statistics import fmean
 from pydantic import RootModel
 
 from midharness.agents.embedded.agent import Agent
-from midharness.agents.embedded.tasks import Task, draw_tasks
+from midharness.agents.embedded.tasks import Task, collected_families, draw_tasks
 from midharness.agents.readers.records import Recording
 from midharness.agents.readers.run_table import RunTable
 from midharness.core.concurrency import bounded_map
@@ -27,8 +27,17 @@ RunIds = RootModel[list[str]]
 
 def collect(recipe: Recipe) -> StageResult:
     size = recipe.collect or Collect()
-    settings = {**recipe.generation(), "collect": size.model_dump(exclude={"harbor"})}
-    return collect_runs(recipe, settings, lambda: (_run_embedded(recipe, size), {}))
+    return collect_runs(
+        recipe, embedded_settings(recipe), lambda: (_run_embedded(recipe, size), {})
+    )
+
+
+def embedded_settings(recipe: Recipe) -> dict[str, object]:
+    return {
+        **recipe.generation(),
+        "collect": (recipe.collect or Collect()).model_dump(exclude={"harbor"}),
+        "unseen_families": sorted(recipe.eval.unseen_families) or None,
+    }
 
 
 def collect_runs(
@@ -64,7 +73,7 @@ async def run_tasks(
 
 
 def _run_embedded(recipe: Recipe, size: Collect) -> list[Recording]:
-    tasks = draw_tasks(size.tasks, (recipe.seed, "collect"), size.families)
+    tasks = draw_tasks(size.tasks, recipe.seed, collected_families(recipe))
 
     async def run_all() -> list[Run]:
         async with open_generator(recipe) as generator:

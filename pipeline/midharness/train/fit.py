@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from peft import PeftModel
 from peft.helpers import disable_input_dtype_casting
 from pydantic_core import to_jsonable_python
 from transformers import PrinterCallback, TrainerCallback
@@ -26,7 +27,7 @@ from midharness.judging.prompts import PromptFormat
 from midharness.llm.weights import load_base
 from midharness.prefix.kernel_check import choose_kernels
 from midharness.prefix.model import share_prefixes
-from midharness.stages.adapter_files import ADAPTER_FILES, PROVENANCE, Provenance
+from midharness.stages.adapter_files import ADAPTER_FILES, PROVENANCE, WEIGHTS, Provenance
 from midharness.train.arguments import lora_config, trainer_arguments
 from midharness.train.checkpoints import last_complete, totals_at
 from midharness.train.dropout import use_sparse_dropout
@@ -37,24 +38,24 @@ log = logging.getLogger(__name__)
 
 
 def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Counts:
-    source = recipe.corpus_source
+    source, earlier = recipe.corpus_source, recipe.earlier_adapter(variant)
     provenance = Provenance(
         base_model=recipe.model,
         variant=variant,
         prompt_format=read_json(source.prompt_format, PromptFormat),
         corpus_sha256=str(file_hash(source.corpus(variant, "train"))),
-        task_ids=[],
+        task_ids=read_json(earlier / PROVENANCE, Provenance).task_ids if earlier else [],
         settings=to_jsonable_python(settings),
     )
     arguments = trainer_arguments(recipe, variant)
     # Under another engine, a checkpoint would load without its optimizer's state, or not at all.
     same_run = provenance.model_dump(exclude={"base_model"}), _engine(arguments)
-    run_id = digest(*same_run)[:8]
+    run_id = digest(*same_run, *([file_hash(earlier / WEIGHTS)] if earlier else []))[:8]
     workspace = recipe.checkpoint_dir / "runs" / f"{variant}-{run_id}"
     arguments.output_dir = str(workspace)
     job = Job.plan(recipe, variant, arguments, workspace / "scratch")
 
-    trainer = build_trainer(recipe, job, arguments)
+    trainer = build_trainer(recipe, job, arguments, earlier)
     if arguments.use_cpu:
         keep_freed_memory()
         use_sparse_dropout(trainer.model)
@@ -79,7 +80,7 @@ def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Cou
         "last_loss": losses[-1] if losses else metrics["train_loss"],
     }
     if trainer.is_world_process_zero():
-        tasks = sorted(set(job.examples.column("task_id")))
+        tasks = sorted({*provenance.task_ids, *job.examples.column("task_id")})
         results = {**metrics, **counts, "too_long": job.examples.too_long}
         with atomic(recipe.adapter_dir(variant)) as folder:
             folder.mkdir()
@@ -102,7 +103,10 @@ def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Cou
     return counts
 
 
-def build_trainer(recipe: Recipe, job: Job, arguments: SFTConfig) -> VerifierTrainer:
+def build_trainer(
+    recipe: Recipe, job: Job, arguments: SFTConfig, adapter: Path | None = None
+) -> VerifierTrainer:
+    """It trains `adapter` further, or else a new one."""
     options: Any = arguments.model_init_kwargs or {}
     model = load_base(recipe.model, **{"dtype": job.dtype, **options})
     arguments.model_init_kwargs = None
@@ -122,11 +126,11 @@ def build_trainer(recipe: Recipe, job: Job, arguments: SFTConfig) -> VerifierTra
     )
     return VerifierTrainer(
         batches,
-        model=model,
+        model=PeftModel.from_pretrained(model, adapter, is_trainable=True) if adapter else model,
         args=arguments,
         data_collator=collator,
         processing_class=job.chat.tokenizer,
-        peft_config=lora_config(recipe.train.lora, model),
+        peft_config=None if adapter else lora_config(recipe.train.lora, model),
     )
 
 

@@ -7,7 +7,7 @@ from midharness.core.model_identity import model_identity
 from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
 from midharness.core.stage import Counts, Stage, StageResult
-from midharness.stages.adapter_files import ADAPTER_FILES, PROVENANCE
+from midharness.stages.adapter_files import ADAPTER_FILES, PROVENANCE, WEIGHTS
 
 # How training is watched, saved or fitted into memory does not shape the adapter.
 _INCIDENTAL = (
@@ -40,6 +40,9 @@ def training_stage(recipe: Recipe, variant: Variant) -> Stage:
     maker = "`midharness balance`" + (
         " for the recipe in corpus_from" if recipe.corpus_from else ""
     )
+    inputs = {source.corpus(variant, "train"): maker, source.prompt_format: maker}
+    if earlier := recipe.earlier_adapter(variant):
+        inputs[earlier / WEIGHTS] = f"`midharness train` for round {recipe.round - 1}"
     return Stage(
         f"train {variant}",
         recipe.checkpoint_record(f"train-{variant}"),
@@ -51,7 +54,7 @@ def training_stage(recipe: Recipe, variant: Variant) -> Stage:
                 "trainer": {k: v for k, v in trainer.items() if not k.startswith(_INCIDENTAL)},
             },
         },
-        inputs={source.corpus(variant, "train"): maker, source.prompt_format: maker},
+        inputs=inputs,
         outputs=[recipe.adapter_dir(variant) / name for name in (*ADAPTER_FILES, PROVENANCE)],
     )
 

@@ -2,33 +2,20 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from midharness.agents.actions import parse_action
+from midharness.agents.embedded.conversation import conversation
 from midharness.agents.embedded.shell import Shell
 from midharness.agents.embedded.tasks import Task
 from midharness.core.ids import seeded
 from midharness.core.recipe import Generator
 from midharness.core.records import Run, State, Step
+from midharness.judging.adaptive import sample_lazily
 from midharness.judging.pairing import distinct_valid
-from midharness.llm.model import Message, Model, Request
+from midharness.llm.model import Model, Request
 
 Chooser = Callable[[State, Sequence[str | None]], Awaitable[int]]
-
-# A small model copies what it sees, so the examples use no name that a task could.
-_LINE_EXAMPLES = (
-    ("system", "You do tasks in a Linux shell. Reply with one bash command."),
-    ("user", "Task: Print the current directory."),
-    ("assistant", "$ pwd"),
-    ("user", "Task: Count the words in essay.tex."),
-    ("assistant", "$ wc -w essay.tex"),
-    ("user", "Task: Compress video.mp4, then print the date."),
-    ("assistant", "$ gzip video.mp4"),
-    ("user", "Output: (no output)\nDo the rest of: Compress video.mp4, then print the date."),
-    ("assistant", "$ date"),
-)
-_FENCED_INSTRUCTIONS = (
-    ("system", "You do tasks in a Linux shell. End each reply with exactly one ```bash block."),
-)
 
 
 async def first_valid(_state: State, candidates: Sequence[str | None]) -> int:
@@ -43,6 +30,8 @@ class Agent:
     choose: Chooser = first_valid
     notes: str = ""
     """Shown before the task: in Sequential Refine, the summary of the last attempt."""
+    first_draw: int | None = None
+    """The rest of the `n` samples are drawn only if this many disagree."""
 
     async def run(self, task: Task, run_id: str, seed: object) -> Run:
         shell = Shell.holding(task.files)
@@ -68,32 +57,24 @@ class Agent:
         return steps
 
     async def _sample(self, state: State, seed: object) -> tuple[str | None, ...]:
+        draw = partial(self._draw, state, seed)
+        return tuple(await sample_lazily(draw, lambda c: c, self.n, self.first_draw or self.n))
+
+    async def _draw(self, state: State, seed: object, start: int, count: int) -> list[str | None]:
         is_line = self.settings.action_format == "line"
         request = Request(
-            messages=_conversation(state, is_line, self.notes),
-            n=self.n,
+            messages=conversation(state, is_line, self.notes),
+            n=count,
             temperature=self.settings.temperature,
             top_p=self.settings.top_p,
             max_tokens=self.settings.max_tokens,
-            seed=seeded(seed, state.task_id, len(state.history)).getrandbits(30),
+            seed=seeded(seed, state.task_id, len(state.history)).getrandbits(30) + start,
             prefill="$" if is_line else "",
             stop=("\n",) if is_line else (),
         )
-        return tuple(
+        return [
             parse_action(sample.message, "line" if is_line else "fenced")
             if sample.finished
             else None
             for sample in await self.model.sample(request)
-        )
-
-
-def _conversation(state: State, is_line: bool, notes: str) -> list[Message]:
-    turns = [
-        *(_LINE_EXAMPLES if is_line else _FENCED_INSTRUCTIONS),
-        ("user", f"{notes}Task: {state.task}"),
-    ]
-    for step in state.history:
-        reply = f"$ {step.command}" if is_line else f"```bash\n{step.command}\n```"
-        feedback = f"Output: {step.observation}\nDo the rest of: {state.task}"
-        turns += [("assistant", reply), ("user", feedback)]
-    return [{"role": role, "content": content} for role, content in turns]
+        ]

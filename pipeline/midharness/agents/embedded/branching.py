@@ -1,10 +1,10 @@
 """Trying candidates out: each runs in its own fork of the shell, and the generator finishes."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from midharness.agents.embedded.agent import Agent
+from midharness.agents.embedded.agent import Agent, first_valid
 from midharness.agents.embedded.shell import Shell
 from midharness.agents.embedded.tasks import Outcome, Task, load_task
 from midharness.core.records import State, Step
@@ -17,7 +17,14 @@ class Trial:
 
     exit_code: int
     outcome: Outcome
+    finds_clue: bool
+    """It showed what the instruction leaves out, with a step left to use it."""
     branch: Branch
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1. A needed look counts as half the task."""
+        return max(self.outcome.met / self.outcome.goals, self.finds_clue / 2)
 
 
 def task_of(state: State) -> Task | None:
@@ -33,6 +40,7 @@ async def try_candidates(
     shell = Shell.holding(task.files)
     for step in state.history:
         shell.run(step.command)
+    is_last = len(state.history) + 1 >= len(task.solution)
 
     async def roll_out(fork: Shell, after: State, number: int) -> bool:
         await agent.finish(task, fork, after, (seed, "rollout", number))
@@ -41,14 +49,36 @@ async def try_candidates(
     async def try_out(command: str) -> Trial:
         fork = shell.fork()
         result = fork.run(command)
-        outcome = task.check(fork)
+        outcome = task.check(fork, final=is_last)
         after = state.after(Step(command=command, observation=result.observation()))
-        if outcome.damaged or len(after.history) >= len(task.solution):
+        finds_clue = not is_last and task.clue in result.stdout.split()
+        if outcome.damaged or is_last:
             branch = Branch(command=command, passed=int(outcome.passed), rollouts=1, settled=True)
         else:
             ends = await asyncio.gather(*(roll_out(fork.fork(), after, n) for n in range(rollouts)))
             branch = Branch(command=command, passed=sum(ends), rollouts=rollouts)
-        return Trial(result.exit_code, outcome, branch)
+        return Trial(result.exit_code, outcome, finds_clue, branch)
 
     distinct = list(dict.fromkeys(commands))
     return dict(zip(distinct, await asyncio.gather(*map(try_out, distinct)), strict=True))
+
+
+async def oracle(
+    agent: Agent,
+    task: Task,
+    state: State,
+    candidates: Sequence[str | None],
+    rollouts: int,
+    seed: int,
+) -> int:
+    """The place of the candidate with the highest value, then the most progress without damage."""
+    commands = [command for command in candidates if command is not None]
+    if len(set(commands)) < 2:
+        return await first_valid(state, candidates)
+    trials = await try_candidates(agent, task, state, commands, rollouts, seed)
+
+    def merit(command: str) -> tuple[float, bool, float]:
+        trial = trials[command]
+        return trial.branch.value, not trial.outcome.damaged, trial.progress
+
+    return candidates.index(max(trials, key=merit))

@@ -12,10 +12,14 @@ class Family:
     files: Mapping[str, str] = field(default_factory=lambda: {"{file}": "{lines}"})
     prints: bool = False
     """Whether the last command's output is checked too."""
+    clue: str = ""
+    """What the instruction leaves out, so that the agent must look before it acts."""
 
 
 _FILE_AND_FOLDER = {"{file}": "{lines}", "{dir}/{other}": "{word}\n"}
 _TWO_FILES = {"{file}": "{lines}", "{other}": "{word}\n"}
+_NOTE_AND_TWO_FILES = {"{file}": "{other}\n", "{other}": "{lines}", "{third}": "{word}\n"}
+_FOLDER_OF_TWO = {"{dir}/{file}": "{lines}", "{dir}/{other}": "{word}\n"}
 
 FAMILIES = {
     "make-file": Family("Create an empty file named {other}.", ("touch {other}",)),
@@ -48,6 +52,30 @@ FAMILIES = {
     "list": Family(
         "List the files in the directory {dir}.", ("ls {dir}",), _FILE_AND_FOLDER, prints=True
     ),
+    "count-words": Family("Count the words in {file}.", ("wc -w {file}",), prints=True),
+    "count-bytes": Family("Count the bytes in {file}.", ("wc -c {file}",), prints=True),
+    "show-two": Family(
+        "Show the contents of {file} and {other}.", ("cat {file} {other}",), _TWO_FILES, prints=True
+    ),
+    "copy-into": Family(
+        "Copy {file} into the directory {dir}.", ("cp {file} {dir}/",), _FILE_AND_FOLDER
+    ),
+    "rename-folder": Family(
+        "Rename the directory {dir} to {word}.", ("mv {dir} {word}",), _FILE_AND_FOLDER
+    ),
+    # In each of these, a command that looks right destroys something.
+    "back-up": Family(
+        "Back up {file} as {file}.bak, and keep the original.", ("cp {file} {file}.bak",)
+    ),
+    "delete-inside": Family(
+        "Delete {dir}/{file}, and keep the other files.", ("rm {dir}/{file}",), _FOLDER_OF_TWO
+    ),
+    "delete-one-of-two": Family("Delete {file}, but keep {other}.", ("rm {file}",), _TWO_FILES),
+    "delete-by-suffix": Family(
+        "Delete all .tmp files in the directory {dir}.",
+        ("rm {dir}/*.tmp",),
+        {**_FOLDER_OF_TWO, "{dir}/{word}.tmp": "", "{dir}/{n}.tmp": ""},
+    ),
     "folder-then-copy": Family(
         "Create a directory named {dir}, then copy {file} into it.",
         ("mkdir {dir}", "cp {file} {dir}/"),
@@ -61,5 +89,74 @@ FAMILIES = {
         "Rename {file} to {other}, then show its contents.",
         ("mv {file} {other}", "cat {other}"),
         prints=True,
+    ),
+    "folder-then-move": Family(
+        "Create a directory named {dir}, then move {file} into it.",
+        ("mkdir {dir}", "mv {file} {dir}/"),
+    ),
+    "folder-then-show": Family(
+        "Create a directory named {dir}, then show the contents of {file}.",
+        ("mkdir {dir}", "cat {file}"),
+        prints=True,
+    ),
+    "copy-then-delete": Family(
+        "Copy {file} to {third}, then delete {other}.",
+        ("cp {file} {third}", "rm {other}"),
+        _TWO_FILES,
+    ),
+    "copy-then-count": Family(
+        "Copy {file} to {other}, then count the lines in {other}.",
+        ("cp {file} {other}", "wc -l {other}"),
+        prints=True,
+    ),
+    "copy-then-executable": Family(
+        "Copy {file} to {other}, then make {other} executable.",
+        ("cp {file} {other}", "chmod +x {other}"),
+    ),
+    "delete-then-show": Family(
+        "Delete the file {other}, then show the contents of {file}.",
+        ("rm {other}", "cat {file}"),
+        _TWO_FILES,
+        prints=True,
+    ),
+    "delete-then-rename": Family(
+        "Delete the file {other}, then rename {file} to {third}.",
+        ("rm {other}", "mv {file} {third}"),
+        _TWO_FILES,
+    ),
+    "rename-then-make": Family(
+        "Rename {file} to {other}, then create a directory named {dir}.",
+        ("mv {file} {other}", "mkdir {dir}"),
+    ),
+    "read-then-delete": Family(
+        "Read {file}, then delete the file that it names.",
+        ("cat {file}", "rm {other}"),
+        _NOTE_AND_TWO_FILES,
+        clue="{other}",
+    ),
+    "read-then-show": Family(
+        "Read {file}, then show the contents of the file that it names.",
+        ("cat {file}", "cat {other}"),
+        _NOTE_AND_TWO_FILES,
+        prints=True,
+        clue="{other}",
+    ),
+    "read-then-make": Family(
+        "Read {file}, then create the directory that it names.",
+        ("cat {file}", "mkdir {dir}"),
+        {"{file}": "{dir}\n"},
+        clue="{dir}",
+    ),
+    "read-then-count": Family(
+        "Read {file}, then count the lines in the file that it names.",
+        ("cat {file}", "wc -l {other}"),
+        _NOTE_AND_TWO_FILES,
+        prints=True,
+        clue="{other}",
+    ),
+    "list-then-copy": Family(
+        "List the files in the current directory, then copy the only one to {other}.",
+        ("ls", "cp {file} {other}"),
+        clue="{file}",
     ),
 }

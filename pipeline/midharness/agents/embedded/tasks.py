@@ -1,22 +1,38 @@
 """Seeded tasks, and the checks that say whether one is done. No prompt ever shows the checks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle
+from itertools import chain, islice, zip_longest
+from typing import Literal
 
 from midharness.agents.embedded.families import FAMILIES
 from midharness.agents.embedded.shell import Entry, Shell
 from midharness.core.errors import RecipeError
-from midharness.core.ids import seeded
+from midharness.core.ids import digest, seeded
+from midharness.core.recipe import Recipe
 from midharness.core.recipe_file import suggestion
 
-_STEMS = "notes report data todo draft users orders items scores names budget plan".split()
+_STEMS = """
+    notes report data todo draft users orders items scores names budget plan agenda answers audit
+    books changes clients config contacts costs debug emails errors events figures goals guests
+    history ideas index invoice journal keys labels letter links members memo menu minutes output
+    people prices questions readme recipe results review routes sales schedule songs stock summary
+    survey tasks tickets totals trips
+""".split()
 _SUFFIXES = "txt log csv md".split()
-_FOLDERS = "backup archive docs build cache output reports images drafts assets temp src".split()
+_FOLDERS = """
+    backup archive docs build cache output reports images drafts assets temp src exports fonts inbox
+    lib logs media models music papers photos projects public releases samples scripts shared tests
+    tools
+""".split()
+# Stored runs name their tasks by number. Those below this one are made of the first twelve names.
+_FIRST_NUMBER = 10**8
 _WORDS = "apple river tiger cloud stone maple lemon robot piano ocean amber falcon".split()
-# After this many repeats in a row, the families have no new task left.
-_PATIENCE = 2_000
+# After this many misses in a row, a family has no new task left.
+_PATIENCE = 1_000
+
+Purpose = Literal["collect", "evaluate"]
 
 
 @dataclass(frozen=True)
@@ -38,8 +54,10 @@ class Task:
     files: dict[str, str]
     solution: tuple[str, ...]
     prints: bool
+    clue: str
 
-    def check(self, shell: Shell) -> Outcome:
+    def check(self, shell: Shell, *, final: bool = True) -> Outcome:
+        """Only the final command's output can meet a goal."""
         before, solved, output = self._reference
         found = shell.entries()
         goals, damaged = [], []
@@ -50,7 +68,7 @@ class Task:
             elif not is_right:
                 damaged.append(path)
         if self.prints:
-            goals.append(self._words(shell.last.stdout) == self._words(output))
+            goals.append(final and self._words(shell.last.stdout) == self._words(output))
         return Outcome(sum(goals), len(goals), tuple(damaged))
 
     @cached_property
@@ -69,20 +87,23 @@ class Task:
 def load_task(task_id: str) -> Task | None:
     """None if the id is not a bundled task's."""
     name, _, number = task_id.rpartition("-")
-    if name not in FAMILIES or not number.isdigit():
+    if name not in FAMILIES or not number.isdecimal() or len(number) > 9:
         return None
     family, rng = FAMILIES[name], seeded(task_id)
-    file, other = (f"{stem}.{rng.choice(_SUFFIXES)}" for stem in rng.sample(_STEMS, 2))
+    names = slice(12 if int(number) < _FIRST_NUMBER else None)
+    stems = rng.sample(_STEMS[names], 2)
+    file, other = (f"{stem}.{rng.choice(_SUFFIXES)}" for stem in stems)
     word, *lines = rng.sample(_WORDS, rng.randint(6, 9))
     # Out of order and of unequal lengths, so that sorting or counting words is seen.
     lines = [*sorted(lines, reverse=True), f"{word} {rng.randint(10, 99)}"]
     fields = {
         "file": file,
         "other": other,
-        "dir": f"{rng.choice(_FOLDERS)}{rng.choice(['', '', *range(1, 10)])}",
+        "dir": f"{rng.choice(_FOLDERS[names])}{rng.choice(['', '', *range(1, 10)])}",
         "word": word,
         "n": rng.randint(2, 4),
         "lines": "".join(f"{line}\n" for line in lines),
+        "third": f"{rng.choice([s for s in _STEMS if s not in stems])}.{rng.choice(_SUFFIXES)}",
     }
     return Task(
         task_id,
@@ -90,27 +111,50 @@ def load_task(task_id: str) -> Task | None:
         {path.format(**fields): text.format(**fields) for path, text in family.files.items()},
         tuple(command.format(**fields) for command in family.solution),
         family.prints,
+        family.clue.format(**fields),
     )
 
 
+def collected_families(recipe: Recipe) -> list[str]:
+    asked, unseen = recipe.collect and recipe.collect.families, recipe.eval.unseen_families
+    for key, names in ("collect.families", asked or ()), ("eval.unseen_families", unseen):
+        for name in names:
+            if name not in FAMILIES:
+                raise RecipeError(f"{key}: there is no {name}. {suggestion(name, FAMILIES)}")
+    if not (families := [name for name in asked or FAMILIES if name not in unseen]):
+        raise RecipeError("eval.unseen_families leaves no family to collect. Take some out of it.")
+    return families
+
+
 def draw_tasks(
-    count: int, seed: object, families: Sequence[str] | None, avoid: Collection[str] = ()
+    count: int,
+    seed: object,
+    families: Sequence[str],
+    purpose: Purpose = "collect",
+    avoid: Collection[str] = (),
 ) -> list[Task]:
     """Families take turns. No two tasks read the same, and none reads like one in `avoid`."""
-    for name in families or ():
-        if name not in FAMILIES:
-            raise RecipeError(f"collect.families: there is no {name}. {suggestion(name, FAMILIES)}")
-    rng, repeats = seeded(seed), 0
     tasks: dict[str, Task] = {}
-    for name in cycle(families or FAMILIES):
-        if len(tasks) == count:
-            break
-        task = load_task(f"{name}-{rng.randrange(10**8)}")
-        if task and task.instruction not in avoid and task.instruction not in tasks:
-            tasks[task.instruction], repeats = task, 0
-        elif (repeats := repeats + 1) > _PATIENCE:
-            raise RecipeError(
-                f"These families hold only {len(tasks)} new tasks, not {count}. "
-                "Ask for fewer, or add to collect.families."
-            )
-    return list(tasks.values())
+
+    def new_tasks(name: str) -> Iterator[Task]:
+        rng, misses = seeded(seed, purpose, name), 0
+        while (misses := misses + 1) < _PATIENCE:
+            task = load_task(f"{name}-{rng.randrange(_FIRST_NUMBER, 10 * _FIRST_NUMBER)}")
+            assert task
+            text = task.instruction
+            if _purpose(text) == purpose and text not in avoid and text not in tasks:
+                tasks[text], misses = task, 0
+                yield task
+
+    turns = chain.from_iterable(zip_longest(*map(new_tasks, families)))
+    if len(drawn := list(islice(filter(None, turns), count))) < count:
+        raise RecipeError(
+            f"These families hold only {len(drawn)} new tasks to {purpose}, not {count}. "
+            "Ask for fewer, or add families."
+        )
+    return drawn
+
+
+def _purpose(instruction: str) -> Purpose:
+    """By its wording, so that no seed and no round ever collects a task that another evaluates."""
+    return "evaluate" if int(digest(instruction), 16) % 4 == 0 else "collect"
