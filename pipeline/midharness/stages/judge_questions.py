@@ -1,11 +1,14 @@
 """Pairs as questions for the teacher: their prompts, their keys, and which to ask next."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, zip_longest
+from pathlib import Path
 
+from midharness.core.api_keys import key_spans
 from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
@@ -18,6 +21,8 @@ from midharness.llm.teacher.ledger import Ledger
 from midharness.llm.teacher.replies import Unusable
 from midharness.llm.teacher.requests import Requests
 
+log = logging.getLogger(__name__)
+
 PairedRuns = Callable[[], Iterable[list[PairedState]]]
 
 
@@ -27,7 +32,7 @@ class Questions:
     def __init__(self, recipe: Recipe, runs: PairedRuns) -> None:
         self.requests = Requests(recipe.teacher, "pairwise", VERDICT_SCHEMA)
         self._renderer = Renderer(load_prompt_format(recipe.prompt))
-        self._runs, self._seed = runs, recipe.seed
+        self._runs, self._seed, self._source = runs, recipe.seed, recipe.data.runs
 
     @property
     def settings(self) -> dict[str, object]:
@@ -37,6 +42,7 @@ class Questions:
     @cached_property
     def keys(self) -> dict[Pair, str]:
         keys: dict[Pair, str] = {}
+        _warn_of_api_keys(self._source)
         with progress_bar("prompts", None) as bar:
             for paired in chain.from_iterable(self._runs()):
                 questions = self._questions(paired, lambda _: None)
@@ -76,6 +82,16 @@ class Questions:
             about = f"run {pair.run_id}, step {pair.step}, candidates {pair.a} and {pair.b}"
             questions.append(Question(known_key(pair) or self.requests.key(prompt), about, prompt))
         return questions
+
+
+def _warn_of_api_keys(runs: Path) -> None:
+    with runs.open(encoding="utf-8", errors="replace", newline="\n") as lines:
+        if any(any(key_spans(line)) for line in lines):
+            log.warning(
+                "%s holds an API key from your environment. To be sure that it is masked, keep "
+                "its variable set for every command on this folder.",
+                runs,
+            )
 
 
 def only(chosen: Collection[Pair], states: Iterable[PairedState]) -> list[PairedState]:
