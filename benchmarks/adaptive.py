@@ -1,6 +1,6 @@
 """Adaptive verification beside the paper's tournament, on simulated states and judges.
 
-python -m benchmarks.adaptive [--states 20000] [--seed 1] [--only judges|sampling|bound]
+python -m benchmarks.adaptive [--states 10000] [--seed 1] [--only judges|sampling|bound]
 
 The mechanism's constants were tuned on seed 0. A command is right or wrong, and how often it is
 sampled says nothing about which. A judge's agreement is the share of right-against-wrong pairs in
@@ -11,8 +11,8 @@ import argparse
 import asyncio
 import random
 import time
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, reduce
 from itertools import combinations, product
 from math import exp, inf, sqrt
 from statistics import NormalDist
@@ -27,6 +27,7 @@ from midharness.judging.tournament import Outcome
 
 N = 8
 AGREEMENTS = 0.6, 0.7, 0.8, 0.9
+PRICES = 0.003, 0.006
 
 
 @dataclass(frozen=True)
@@ -147,14 +148,88 @@ def judges(states, seed):
         print(f"| {workload} | {judge} | {agreement:.0%} | {row} |", flush=True)
 
 
+def sampling(states, seed):
+    """A judge that is nearly always right has the most to lose from samples never drawn."""
+    print(f"| Variety | Distinct of {N} | {COLUMNS} |")
+    for variety in 0.1, 0.3, 1, 3, 10, inf:
+        workload, rng = Workload(HARD_STEPS, (variety,)), random.Random(seed)
+        distinct = np.mean([len(workload.state(rng)[1]) for _ in range(states)])
+        row = cells(*asyncio.run(simulate(workload, JUDGES["graded"], 0.99, states, seed)))
+        print(f"| {variety} | {distinct:.1f} | {row} |", flush=True)
+
+
+def ceiling(workload, agreement, budget):
+    """A Pass@1 that no method can beat with `budget` winner-only comparisons on average.
+
+    Dynamic programming finds the best of all policies at a price for each comparison, knowing the
+    judge's agreement and the states' distribution. At any price, its value plus the budget's worth
+    is an upper bound. A table has an axis for each pair: not asked, first won, second won.
+    """
+    size = workload.samples
+    truths = np.array(list(product([0, 1], repeat=size)))
+    rights = truths.sum(1)
+    prior = np.mean([s**rights * (1 - s) ** (size - rights) for s in workload.shares_right], 0)
+    pairs = list(combinations(range(size), 2))
+    wins = [0.5 + (agreement - 0.5) * (truths[:, a] - truths[:, b]) for a, b in pairs]
+    factors = [np.array([np.ones_like(win), win, 1 - win], dtype=np.float32) for win in wins]
+    nothing = np.ones((1, len(truths)), dtype=np.float32)
+    left, right = (
+        reduce(lambda x, y: (x[:, None] * y).reshape(-1, len(truths)), half, nothing)
+        for half in (factors[: len(pairs) // 2], factors[len(pairs) // 2 :])
+    )
+
+    def chance(weights):
+        return ((left * weights.astype(np.float32)) @ right.T).ravel()
+
+    reached = chance(prior)
+    on_stopping = reduce(np.maximum, (chance(prior * is_right) for is_right in truths.T))
+
+    def bound(price):
+        value, fee = on_stopping.copy(), np.float32(price) * reached
+        before = None
+        while not np.array_equal(value, before):  # Each sweep looks further ahead.
+            before = value.copy()
+            for axis in range(len(pairs)):
+                unasked, won, lost = value.reshape(3**axis, 3, -1).swapaxes(0, 1)
+                np.maximum(unasked, won + lost - fee.reshape(3**axis, 3, -1)[:, 0], out=unasked)
+        return float(value[0]) + price * budget
+
+    return min(map(bound, PRICES))
+
+
+def bound(states, seed, distinct=6):
+    """The table has 3 ** pairs entries, which rules out more candidates."""
+    workload = replace(WORKLOADS["1 step, all distinct"], samples=distinct)
+
+    async def tournaments(agreement, rng):
+        for _ in range(10 * states):
+            samples, right = workload.state(rng)
+            answer = JUDGES["winner only"].answers(right, agreement, rng)
+            yield await play(tournament.select, samples, right, answer, rng)
+
+    async def played(agreement):
+        return np.array([row async for row in tournaments(agreement, random.Random(seed))]).T
+
+    print("| Agreement | Tournament's Pass@1 | Any method at half, at most |")
+    for agreement in AGREEMENTS:
+        passed, comparisons, *_ = asyncio.run(played(agreement))
+        best = 100 * ceiling(workload, agreement, comparisons.mean() / 2)
+        margin = 196 * passed.std(ddof=1) / sqrt(len(passed))
+        paper = f"{100 * passed.mean():.1f} ± {margin:.1f}"
+        print(f"| {agreement:.0%} | {paper} | {best:.1f} |", flush=True)
+
+
 def main():
+    parts = {part.__name__: part for part in (judges, sampling, bound)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--states", type=int, default=20_000, help="For each step of a task.")
+    parser.add_argument("--states", type=int, default=10_000, help="For each step of a task.")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", choices=parts)
     options = parser.parse_args()
     print(machine())
     started = time.perf_counter()
-    judges(options.states, options.seed)
+    for name in [options.only] if options.only else parts:
+        parts[name](options.states, options.seed)
     print(f"{time.perf_counter() - started:.0f} s, of which {time.process_time():.0f} on the CPU")
 
 

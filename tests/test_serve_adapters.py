@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.files import write_json
 from midharness.core.recipe import Recipe
+from midharness.core.records import State
 from midharness.judging.prompts import load_prompt_format
 from midharness.llm.engine import Engine
 from midharness.llm.weights import load_base
@@ -86,6 +87,17 @@ async def test_the_check_allows_rounding_and_names_what_else_is_wrong(
         else:
             with pytest.raises(ModelError, match=complaint):
                 await opening.__aenter__()
+
+
+@synchronous
+async def test_an_adapter_passes_the_check_and_decides_adaptively(recipe):
+    async with open_verifier(recipe, mechanism="adaptive") as verifier:
+        selection = await verifier.choose(State.start("t", "List."), ["ls", "pwd", "id"], seed=0)
+
+    assert verifier.adapter == "verifier" and selection.fallback is None
+    assert {(call.stage, call.preference is None) for call in selection.calls} == {
+        ("adaptive", False)
+    }
 
 
 @synchronous

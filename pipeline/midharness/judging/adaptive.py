@@ -3,9 +3,13 @@
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from itertools import chain
+from functools import cache
+from itertools import chain, permutations
 from math import log, sqrt
 from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from midharness.judging.pairing import distinct_valid
 from midharness.judging.tournament import (
@@ -13,21 +17,24 @@ from midharness.judging.tournament import (
     Compare,
     Match,
     Outcome,
-    Outcomes,
     Selection,
     first_runnable,
 )
 
 Drawn = TypeVar("Drawn")
+Floats = NDArray[np.float64]
 
-# Variances, where that of the candidates' strengths is 1.
-NOISE = 1.0
-POSITION_BIAS = 0.2
-SUREST = 0.995
+# Tuned with benchmarks/adaptive.py. The unit is the standard deviation of candidates' strengths.
+NOISE_VARIANCE = 2.0
+BIAS_VARIANCE = 0.1
+WORTH_ASKING = 0.26
+"""Over the number of candidates: the least gain expected of a comparison that is asked."""
+MOST_ROUNDS = 6
+
+SUREST = 0.999
 """Beyond this, a probability says no more."""
-OPTIMISM = 1.0
-CLEAR_LEAD = 1.3
-"""In standard deviations of the gap between two strengths."""
+INDIFFERENT = 0.005
+"""Margins that spread less than this tell no candidates apart."""
 TRIES = 2
 """For a candidate's first valid comparison, as in the paper's ring."""
 
@@ -52,91 +59,117 @@ async def sample_lazily(
 async def select(
     candidates: Sequence[str | None], compare: Compare, rng: random.Random
 ) -> Selection:
-    """Each call of `compare` is one round. No pair is asked about twice."""
+    """Each call of `compare` is one round. No pair is asked about twice, in either order."""
     kept = distinct_valid(candidates)
     if len(kept) < 2:
         return first_runnable(candidates)
 
-    belief = _Belief(rng.sample(kept, len(kept)))
+    # The shuffle settles every tie: who meets whom, who is shown as A, and who wins among equals.
+    order = rng.sample(kept, len(kept))
+    belief = _Belief(len(order))
     outcomes: dict[Match, Outcome | None] = {}
-    while matches := _next_round(belief, outcomes, rng):
-        for match, outcome in zip(matches, await compare(matches), strict=True):
-            outcomes[match] = outcome
-            if outcome is not None:
-                belief.update(match, _margin(outcome))
+    for _ in range(MOST_ROUNDS):
+        if not (planned := belief.next_round()):
+            break
+        matches = [(order[a], order[b]) for a, b in planned]
+        answers = await compare(matches)
+        outcomes.update(zip(matches, answers, strict=True))
+        belief.learn(planned, answers)
     if belief.unjudged:
         return Selection(kept[0], outcomes, UNJUDGED)
-    return Selection(belief.leader(), outcomes)
-
-
-def most_comparisons(distinct: int) -> int:
-    """Half the fewest that the paper's tournament takes, or enough to link every candidate."""
-    return max(2 * distinct - 5, distinct - 1)
+    return Selection(order[belief.leader], outcomes)
 
 
 class _Belief:
-    """A Gaussian posterior, where a margin is A's strength - B's + a bias towards A + noise."""
+    """A Gaussian posterior, in which a margin is A's strength - B's + a bias towards A + noise.
 
-    def __init__(self, priority: list[int]) -> None:
-        self.priority = priority
-        self.unjudged = set(priority)
-        self._row = {candidate: row for row, candidate in enumerate(priority)}
-        variances = [1.0] * len(priority) + [POSITION_BIAS]
-        self._means = [0.0] * len(variances)
-        self._covariance = [
-            [variance * (row == column) for column in range(len(variances))]
-            for row, variance in enumerate(variances)
-        ]
-        self._squares = [0.1]
+    Candidates are numbered from 0, and the bias comes after them.
+    """
 
-    def update(self, match: Match, margin: float) -> None:
-        a, b = self._row[match[0]], self._row[match[1]]
-        shared = [row[a] - row[b] + row[-1] for row in self._covariance]
-        variance = shared[a] - shared[b] + shared[-1] + NOISE
-        surprise = margin - (self._means[a] - self._means[b] + self._means[-1])
-        gains = [value / variance for value in shared]
-        self._means = [m + gain * surprise for m, gain in zip(self._means, gains, strict=True)]
-        self._covariance = [
-            [old - gain * value for old, value in zip(row, shared, strict=True)]
-            for row, gain in zip(self._covariance, gains, strict=True)
-        ]
-        self._squares.append(surprise**2 / variance)
-        self.unjudged.difference_update(match)
+    def __init__(self, size: int) -> None:
+        self.unjudged = set(range(size))
+        self._size, self._matches, self._designs = size, *_all_matches(size)
+        self._means = np.zeros(size + 1)
+        self._covariance = np.diag([1.0] * size + [BIAS_VARIANCE])
+        self._asked: list[Match] = []
+        self._unasked = np.ones(len(self._matches), dtype=bool)
+        self._surprises: list[float] = []
 
+    @property
     def leader(self) -> int:
-        return max(self.priority, key=lambda candidate: self._means[self._row[candidate]])
+        # Rounding lets equal strengths tie, whatever the order of their sums.
+        return int(self._means[:-1].round(12).argmax())
 
-    def leads(self) -> dict[int, float]:
-        """The leader's over each other candidate, in standard deviations."""
-        top, covariance = self._row[self.leader()], self._covariance
-        scale = sum(self._squares) / len(self._squares)
-        return {
-            candidate: (self._means[top] - self._means[row])
-            / sqrt(scale * (covariance[top][top] + covariance[row][row] - 2 * covariance[top][row]))
-            for candidate, row in self._row.items()
-            if row != top
-        }
+    def learn(self, matches: Sequence[Match], outcomes: Sequence[Outcome | None]) -> None:
+        for match, outcome in zip(matches, outcomes, strict=True):
+            if outcome is not None:
+                design = self._designs[self._matches[match]]
+                shared = self._covariance @ design
+                spread = sqrt(shared @ design + NOISE_VARIANCE)
+                shift, surprise = (
+                    shared / spread,
+                    (_margin(outcome) - self._means @ design) / spread,
+                )
+                self._means += shift * surprise
+                self._covariance -= shift[:, None] * shift
+                self._surprises.append(surprise**2)
+                self.unjudged.difference_update(match)
+
+    def next_round(self) -> list[Match]:
+        """Up to one match for every two candidates, each chosen in view of those before it."""
+        if not self._asked:
+            return [self._take(a, a + 1) for a in range(0, self._size - 1, 2)]
+        tries = Counter(chain.from_iterable(self._asked))
+        if any(tries[candidate] >= TRIES for candidate in self.unjudged):
+            return []
+        # Verifiers differ in how sure they sound, so margins count relative to this step's others.
+        scale = sqrt(sum(self._surprises) / (len(self._surprises) + 1))
+        if scale < INDIFFERENT and len(self._surprises) >= self._size - 1 and not self.unjudged:
+            return []
+
+        leader, covariance, waiting = self.leader, self._covariance, set(self.unjudged)
+        gaps = (self._means[leader] - self._means[:-1]) / max(scale, INDIFFERENT)
+        planned: list[Match] = []
+        while waiting or len(planned) < self._size // 2:
+            shared = self._designs @ covariance
+            shifts = shared / np.sqrt((shared * self._designs).sum(1) + NOISE_VARIANCE)[:, None]
+            worth = _expected_gain(gaps, abs(shifts[:, :-1] - shifts[:, leader, None]))
+            if waiting:
+                worth = (1 + worth) * abs(self._designs[:, sorted(waiting)]).sum(1)
+            worth = worth.round(9) * self._unasked
+            best = int(worth.argmax())
+            if worth[best] < WORTH_ASKING / self._size:
+                break
+            design = self._designs[best, :-1]
+            planned.append(self._take(int(design.argmax()), int(design.argmin())))
+            waiting.difference_update(planned[-1])
+            # How much a comparison narrows the belief does not depend on its answer.
+            covariance = covariance - shifts[best, :, None] * shifts[best]
+        return planned
+
+    def _take(self, a: int, b: int) -> Match:
+        self._asked.append((a, b))
+        self._unasked[self._matches[a, b]] = self._unasked[self._matches[b, a]] = False
+        return a, b
 
 
-def _next_round(belief: _Belief, outcomes: Outcomes, rng: random.Random) -> list[Match]:
-    leads, tries = belief.leads(), Counter(chain.from_iterable(outcomes))
-    if any(tries[candidate] >= TRIES for candidate in belief.unjudged):
-        return []
-    ranked = [belief.leader(), *sorted(leads, key=leads.__getitem__)]
-    is_open = min(leads.values()) < CLEAR_LEAD
-    left = (most_comparisons(len(ranked)) - len(outcomes)) * is_open
-    room = min((left + 1) // 2, len(ranked) // 2) if outcomes else len(ranked) // 2
-    waiting = sorted(ranked, key=lambda candidate: candidate not in belief.unjudged)
-    as_a = Counter(a for a, _ in outcomes)
-    matches: list[Match] = []
-    while waiting and (len(matches) < room or waiting[0] in belief.unjudged):
-        a = waiting.pop(0)
-        b = next((b for b in waiting if (a, b) not in outcomes and (b, a) not in outcomes), None)
-        if b is not None:
-            waiting.remove(b)
-            first, second = sorted((a, b), key=lambda c: (2 * as_a[c] - tries[c], rng.random()))
-            matches.append((first, second))
-    return matches
+@cache
+def _all_matches(size: int) -> tuple[dict[Match, int], Floats]:
+    """Each match's row, and in that row what the strengths and the bias add to its margin."""
+    rows = {(a, b): row for row, (a, b) in enumerate(permutations(range(size), 2))}
+    unit = np.eye(size + 1)
+    return rows, np.array([unit[a] - unit[b] + unit[-1] for a, b in rows])
+
+
+def _expected_gain(gaps: Floats, swings: Floats) -> Floats:
+    """For each match, by how much rivals are expected to pass the leader: a knowledge gradient.
+
+    `swings` holds the standard deviation by which the match would move each rival's gap.
+    """
+    # A logistic curve stands in for the normal one, which NumPy lacks.
+    width = swings / 1.7 + 1e-12
+    gains: Floats = (width * np.log1p(np.exp(-np.minimum(gaps / width, 50)))).sum(1)
+    return gains
 
 
 def _margin(outcome: Outcome) -> float:
