@@ -23,7 +23,7 @@ class ScriptedGenerator(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def choices(self, body):
-        """A sample that does not parse, the scripted one, and then others that differ."""
+        """The scripted sample. Of several, one before it does not parse, and the rest differ."""
         task = re.search(r"Write the word (\w+)", json.dumps(body["messages"]))
         if task is None:
             return [{"content": "Yes."}]
@@ -33,7 +33,8 @@ class ScriptedGenerator(ThreadingHTTPServer):
         scripted = self.script(task[1])[turn : turn + 1] or [None]
         commands = [*scripted, *(f"echo other {index}" for index in range(body["n"] - 2))]
         reply = tool_call if body.get("tools") else terminus
-        return [{"content": "Hmm."}, *(reply(command, turn) for command in commands)]
+        samples = [reply(command, turn) for command in commands]
+        return [{"content": "Hmm."}, *samples] if body["n"] > 1 else samples
 
 
 def tool_call(command, turn):

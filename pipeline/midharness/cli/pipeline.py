@@ -28,6 +28,10 @@ def collect_anywhere(recipe: Recipe) -> StageResult:
 
 
 def branch_anywhere(recipe: Recipe) -> StageResult:
+    if recipe.collect and recipe.collect.harbor:
+        from midharness.harbor.branching import roll_out_with_harbor
+
+        return branch(recipe, roll_out_with_harbor)
     return branch(recipe)
 
 

@@ -1,5 +1,7 @@
 """collect, at scale: run a real agent on a Harbor dataset, recording every candidate."""
 
+from pathlib import Path
+
 from midharness.agents.readers.records import Recording
 from midharness.core.errors import RecipeError
 from midharness.core.recipe import Recipe
@@ -9,13 +11,17 @@ from midharness.harbor.shaping import trial_settings
 from midharness.stages.collect import collect_runs
 
 
+def jobs_folder(recipe: Recipe) -> Path:
+    return recipe.data_dir / "harbor"
+
+
 def collect_with_harbor(recipe: Recipe) -> StageResult:
     size = recipe.collect
     if size is None or (settings := size.harbor) is None:
         raise RecipeError("The recipe has no collect.harbor section. See docs/collecting.md.")
 
     def produce() -> tuple[list[Recording], Counts]:
-        folder = recipe.data_dir / "harbor"
+        folder = jobs_folder(recipe)
         done = run_dataset(recipe, settings, tasks=size.tasks, runs=size.runs, folder=folder)
         return done.recordings, done.counts
 

@@ -14,12 +14,12 @@ from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
 from midharness.harbor.installation import HarborError, Installation, find_harbor
-from midharness.harbor.job import run_job
+from midharness.harbor.job import next_job, run_job
 from midharness.harbor.job_config import job_config
 from midharness.harbor.joining import join
 from midharness.harbor.outages import verifier_outage
 from midharness.harbor.plugin.midharness_harbor import NOTES_VARIABLE
-from midharness.harbor.prerequisites import check_agent, check_environment, check_generator
+from midharness.harbor.prerequisites import check_agent, check_services
 from midharness.harbor.shaping import trial_settings
 from midharness.harbor.tasks import HarborTask, choose_tasks
 from midharness.harbor.trials import Trial, ended_trials
@@ -119,8 +119,7 @@ class _Runner:
         return self.folder / "proxy"
 
     async def check_services(self) -> None:
-        await check_generator(self.recipe, self.settings)
-        await check_environment(self.harbor, self.settings)
+        await check_services(self.harbor, self.recipe, self.settings)
 
     def finished(self, tasks: Sequence[HarborTask]) -> list[Trial]:
         by_task: dict[str, list[Trial]] = {task.task_id: [] for task in tasks}
@@ -166,8 +165,7 @@ class _Runner:
         return list(self.unverified.values())[known:]
 
     async def _run(self, trials: Sequence[HarborTask]) -> None:
-        numbers = [int(path.stem.removeprefix("job-")) for path in self.folder.glob("job-[0-9]*")]
-        job = self.folder / f"job-{max(numbers, default=0) + 1:03}"
+        job = next_job(self.folder)
         async with running_proxy(self.recipe, record=self.record) as url:
             with progress_bar("trials", len(trials)) as bar:
                 await run_job(

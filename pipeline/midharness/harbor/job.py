@@ -20,6 +20,11 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 1
 
 
+def next_job(folder: Path) -> Path:
+    numbers = [int(path.stem.removeprefix("job-")) for path in folder.glob("job-[0-9]*")]
+    return folder / f"job-{max(numbers, default=0) + 1:03}"
+
+
 async def run_job(
     harbor: Installation,
     config: dict[str, Any],

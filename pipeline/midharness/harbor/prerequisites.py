@@ -19,6 +19,11 @@ _AGENT_FIXES = {
 }
 
 
+async def check_services(harbor: Installation, recipe: Recipe, settings: Harbor) -> None:
+    await check_generator(recipe, settings)
+    await check_environment(harbor, settings)
+
+
 async def check_generator(recipe: Recipe, settings: Harbor) -> None:
     generator = recipe.generator
     if generator.base_url is None:

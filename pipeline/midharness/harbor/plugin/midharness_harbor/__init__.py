@@ -3,13 +3,18 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 NOTES_VARIABLE = "MIDHARNESS_NOTES"
+BY_NAME_VARIABLE = "MIDHARNESS_TRIALS_BY_NAME"
 
 
-def trial_url(proxy_url: str, trial_id: object) -> str:
+def trial_url(proxy_url: str, agent: Any) -> str:
     """Attempts at one task start with identical requests, so the address tells them apart."""
-    return f"{proxy_url}/runs/{trial_id}/v1"
+    # Only its folder's name leads to a trial's task while it is still running.
+    key = agent.logs_dir.parent.name if os.environ.get(BY_NAME_VARIABLE) else agent.context_id
+    return f"{proxy_url}/runs/{quote(str(key))}/v1"
 
 
 def with_notes(instruction: str) -> str:

@@ -22,7 +22,7 @@ class Agent(Vanillux2Agent):
 
     async def run(self, instruction: str, environment: Any, context: Any) -> None:
         asyncio.get_running_loop().set_default_executor(_THREADS)
-        self.api_base = trial_url(self._proxy_url, self.context_id)
+        self.api_base = trial_url(self._proxy_url, self)
         await super().run(with_notes(instruction), environment, context)
 
     async def _execute_bash(self, command: str, environment: Any) -> Any:
