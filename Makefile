@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test lint bench
+.PHONY: install quickstart test lint bench bench-peers
 
 install: $(INSTALLED)
 
@@ -26,6 +26,10 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
+	$(BIN)/python -m benchmarks.selection
+	$(BIN)/python -m benchmarks.commands
+
+bench-peers: install
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.tournament
 	$(BIN)/python -m benchmarks.teacher_bill

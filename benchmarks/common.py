@@ -1,4 +1,4 @@
-"""What the benchmarks share: real runs, and their prompts."""
+"""What the benchmarks share: real runs, their prompts, and random models."""
 
 import os
 import platform
@@ -12,6 +12,7 @@ from midharness.core.records import Run
 from midharness.judging.prompts import Renderer, load_prompt_format
 from midharness.stages.pairs import paired_runs
 
+PROGRAM = Path(sys.executable).parent / "midharness"
 DEEP_STATES = Path(__file__).parents[2] / "shared" / "data" / "deep-states.jsonl"
 SHAPES = {
     # The head is 0.15 of the body, as at 9B. Attention weighs far more than it does there.
@@ -63,3 +64,17 @@ def random_hybrid(folder: Path, runs: list[Run], shape: str) -> str:
 
     texts = [f"{step.command}\n{step.observation}" for run in runs for step in run.steps]
     return save_model(folder, qwen_config(**SHAPES[shape]), texts)
+
+
+def tiny_model(folder: Path) -> str:
+    """A random Qwen3.5 of width 32, with SmolLM2's real tokenizer and chat template."""
+    import transformers
+
+    from tests.models import SMOL, qwen_config, random_model
+
+    transformers.logging.disable_progress_bar()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    tokenizer.save_pretrained(folder)
+    config = qwen_config(vocab=len(tokenizer), num_attention_heads=1)
+    random_model(config).save_pretrained(folder)
+    return str(folder)

@@ -2,19 +2,17 @@
 
 import asyncio
 import subprocess
-import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 import psutil
 
+from benchmarks.common import PROGRAM
 from midharness.serve.server import listen
 
 Started = tuple[str, psutil.Process]
 """A proxy's root URL, and its process."""
-
-_SERVE = "import typer; from midharness.cli.serve import serve; typer.run(serve)"
 
 
 @asynccontextmanager
@@ -36,7 +34,7 @@ async def started(command: Sequence[str], **options: Any) -> AsyncIterator[Start
 def our_proxy(upstream: str, record: str, *settings: str) -> AbstractAsyncContextManager[Started]:
     settings = (f"generator.base_url={upstream}", "verifier.check=false", *settings)
     overrides = [f"--set={setting}" for setting in settings]
-    return started([sys.executable, "-c", _SERVE, "tmax-9b", f"--record={record}", *overrides])
+    return started([str(PROGRAM), "serve", "tmax-9b", f"--record={record}", *overrides])
 
 
 def output_of(reply: dict[str, Any], tag: object) -> dict[str, Any]:

@@ -1,0 +1,99 @@
+"""Made-up agent runs in real formats, sized like the paper's. No text occurs twice."""
+
+import math
+import random
+import sysconfig
+from functools import cache
+from pathlib import Path
+
+from midharness.core.ids import seeded
+from tests.trajectories import atif_file, atif_turn, calls, result, trial, user
+
+PAPER_RUNS, RUNS_A_TASK = 732, 3
+# 22.2 on average, which with rings of 8 makes the paper's 130,000 pairs.
+STEPS = (8, 41, 15, 27, 20)
+
+
+@cache
+def _lines() -> list[str]:
+    """Real code, from Python's own library, among listings and logs."""
+    sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    code = sorted({line for path in sources for line in path.read_text("utf-8").splitlines()})
+    rng = seeded("lines")
+    names = [path.stem for path in sources]
+
+    def logged() -> str:
+        path, number = "/".join(rng.choices(names, k=3)), rng.randrange(10**5)
+        return rng.choice(
+            [
+                f"-rw-r--r-- 1 root root {number} Mar {number % 28 + 1} /app/{path}.py",
+                f"[{number / 1000:.3f}] INFO {path}: finished request {rng.getrandbits(48):x}",
+                f"tests/{path}.py::test_{rng.choice(names)} PASSED [{number % 100}%]",
+            ]
+        )
+
+    return code + [logged() for _ in range(len(code) // 3)]
+
+
+def text(rng: random.Random, median_chars: int, spread: float, most_chars: int) -> str:
+    """Of log-normal length. It starts with a number of its own."""
+    size = min(round(rng.lognormvariate(math.log(median_chars), spread)), most_chars)
+    lines = rng.choices(_lines(), k=size // 30 + 1)
+    return f"{rng.getrandbits(40):x} " + "\n".join(lines)[:size].strip()
+
+
+def task(rng: random.Random) -> str:
+    return text(rng, 2_000, 0.4, 8_000)
+
+
+def command(rng: random.Random) -> str:
+    """As in real TMAX-9B runs: most are a line or two, and a few write a whole file."""
+    return "echo " + text(rng, 270, 1.7, 36_000)
+
+
+def output(rng: random.Random) -> str:
+    """Longer than in those runs, so that prompts reach the paper's size."""
+    return text(rng, 500, 1.1, 10_000)
+
+
+def winner(rng: random.Random) -> str:
+    """In the paper's shares (B.3)."""
+    return rng.choices(["A", "B", "TIE"], [48, 48, 4])[0]
+
+
+def reasoning(rng: random.Random) -> str:
+    """A teacher's, of the length that the paper allows."""
+    return " ".join(text(rng, 4_000, 0, 4_000).split()[: rng.randint(45, 160)])
+
+
+def write_job(folder: Path, runs: int, seed: int) -> None:
+    """A Harbor job: Vanillux2's trials, with every fourth task's in ATIF."""
+    for number in range(runs):
+        rng, task_number = seeded(seed, "run", number), number // RUNS_A_TASK
+        statement = task(seeded(seed, "task", task_number))
+        turns = [
+            (text(rng, 600, 1, 10_000), command(rng), output(rng))
+            for _ in range(STEPS[number % len(STEPS)])
+        ]
+        trajectory = (_vanillux if task_number % 4 else _atif)(statement, turns)
+        trial(folder / f"task-{task_number}__{number}", trajectory, reward=rng.randint(0, 1))
+
+
+def _vanillux(statement: str, turns: list[tuple[str, str, str]]) -> object:
+    prompt = f"Please solve this task:\n\n{statement}\n\nYou can execute bash commands."
+    messages = [{"role": "system", "content": "Use bash."}, user(prompt)]
+    for turn, (thought, typed, shown) in enumerate(turns):
+        messages += [calls(typed, turn=turn) | {"reasoning_content": thought}, result(shown, turn)]
+    return messages
+
+
+def _atif(statement: str, turns: list[tuple[str, str, str]]) -> object:
+    steps = [
+        atif_turn(
+            [{"function_name": "bash", "arguments": {"command": typed}}],
+            shown,
+            reasoning_content=thought,
+        )
+        for thought, typed, shown in turns
+    ]
+    return atif_file("any", statement, steps)
