@@ -148,7 +148,7 @@ def measure_judge(
         regret_saved=None if answers is None else saved,
         ties=sum(ours == "TIE" for _, ours, _ in said),
         invalid_replies=sum(ours is None for _, ours, _ in said),
-        fallbacks=choices.count(None),
+        fallbacks=sum(choice is None for choice in choices),
     )
 
 

@@ -166,7 +166,8 @@ def _rings(
                     pair=pair,
                     command_a=a,
                     command_b=b,
-                    is_balanced=pair.pair_id in balanced,
+                    # A mixed corpus also has pairs that the teacher never judged.
+                    is_balanced=label is not None and pair.pair_id in balanced,
                     teacher=Verdict(**label.model_dump(exclude={"pair_id"})) if label else None,
                     answers=answers[pair.pair_id],
                 )
