@@ -1,6 +1,6 @@
 """Adaptive verification beside the paper's tournament, on simulated states and judges.
 
-python -m benchmarks.adaptive [--states 10000] [--seed 1] [--only judges|sampling|bound]
+python -m benchmarks.adaptive [--states 10000] [--seed 1] [--only judges|sampling]
 
 The mechanism's constants were tuned on seed 0. A command is right or wrong, and how often it is
 sampled says nothing about which. A judge's agreement is the share of right-against-wrong pairs in
@@ -11,8 +11,8 @@ import argparse
 import asyncio
 import random
 import time
-from dataclasses import dataclass, replace
-from functools import cache, reduce
+from dataclasses import dataclass
+from functools import cache
 from itertools import combinations, product
 from math import exp, inf, sqrt
 from statistics import NormalDist
@@ -27,7 +27,6 @@ from midharness.judging.tournament import Outcome
 
 N = 8
 AGREEMENTS = 0.6, 0.7, 0.8, 0.9
-PRICES = 0.003, 0.006
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,12 @@ class Workload:
     """Each state draws one: after k samples, the next repeats one with chance k / (k + variety)."""
     steps: int = 1
     """A task passes if every step does."""
-    samples: int = N
 
     def state(self, rng):
         """The samples, and whether each command is right."""
         share, variety = rng.choice(self.shares_right), rng.choice(self.variety)
         samples = []
-        for k in range(self.samples):
+        for k in range(N):
             samples.append(rng.choice(samples) if rng.random() < k / (k + variety) else str(k))
         return samples, {command: rng.random() < share for command in dict.fromkeys(samples)}
 
@@ -107,7 +105,7 @@ async def play(select, samples, right, answer, rng):
 async def simulate(workload, judge, agreement, states, seed):
     """For the tournament and for adaptive verification, what `play` gives on each state."""
     world, rng, rows = random.Random(seed), random.Random(f"choices {seed}"), []
-    first = Settings(mechanism="adaptive").first_draw(workload.samples)
+    first = Settings(mechanism="adaptive").first_draw(N)
     for _ in range(states):
         samples, right = workload.state(world)
         answer = judge.answers(right, agreement, world)
@@ -158,69 +156,8 @@ def sampling(states, seed):
         print(f"| {variety} | {distinct:.1f} | {row} |", flush=True)
 
 
-def ceiling(workload, agreement, budget):
-    """A Pass@1 that no method can beat with `budget` winner-only comparisons on average.
-
-    Dynamic programming finds the best of all policies at a price for each comparison, knowing the
-    judge's agreement and the states' distribution. At any price, its value plus the budget's worth
-    is an upper bound. A table has an axis for each pair: not asked, first won, second won.
-    """
-    size = workload.samples
-    truths = np.array(list(product([0, 1], repeat=size)))
-    rights = truths.sum(1)
-    prior = np.mean([s**rights * (1 - s) ** (size - rights) for s in workload.shares_right], 0)
-    pairs = list(combinations(range(size), 2))
-    wins = [0.5 + (agreement - 0.5) * (truths[:, a] - truths[:, b]) for a, b in pairs]
-    factors = [np.array([np.ones_like(win), win, 1 - win], dtype=np.float32) for win in wins]
-    nothing = np.ones((1, len(truths)), dtype=np.float32)
-    left, right = (
-        reduce(lambda x, y: (x[:, None] * y).reshape(-1, len(truths)), half, nothing)
-        for half in (factors[: len(pairs) // 2], factors[len(pairs) // 2 :])
-    )
-
-    def chance(weights):
-        return ((left * weights.astype(np.float32)) @ right.T).ravel()
-
-    reached = chance(prior)
-    on_stopping = reduce(np.maximum, (chance(prior * is_right) for is_right in truths.T))
-
-    def bound(price):
-        value, fee = on_stopping.copy(), np.float32(price) * reached
-        before = None
-        while not np.array_equal(value, before):  # Each sweep looks further ahead.
-            before = value.copy()
-            for axis in range(len(pairs)):
-                unasked, won, lost = value.reshape(3**axis, 3, -1).swapaxes(0, 1)
-                np.maximum(unasked, won + lost - fee.reshape(3**axis, 3, -1)[:, 0], out=unasked)
-        return float(value[0]) + price * budget
-
-    return min(map(bound, PRICES))
-
-
-def bound(states, seed, distinct=6):
-    """The table has 3 ** pairs entries, which rules out more candidates."""
-    workload = replace(WORKLOADS["1 step, all distinct"], samples=distinct)
-
-    async def tournaments(agreement, rng):
-        for _ in range(10 * states):
-            samples, right = workload.state(rng)
-            answer = JUDGES["winner only"].answers(right, agreement, rng)
-            yield await play(tournament.select, samples, right, answer, rng)
-
-    async def played(agreement):
-        return np.array([row async for row in tournaments(agreement, random.Random(seed))]).T
-
-    print("| Agreement | Tournament's Pass@1 | Any method at half, at most |")
-    for agreement in AGREEMENTS:
-        passed, comparisons, *_ = asyncio.run(played(agreement))
-        best = 100 * ceiling(workload, agreement, comparisons.mean() / 2)
-        margin = 196 * passed.std(ddof=1) / sqrt(len(passed))
-        paper = f"{100 * passed.mean():.1f} ± {margin:.1f}"
-        print(f"| {agreement:.0%} | {paper} | {best:.1f} |", flush=True)
-
-
 def main():
-    parts = {part.__name__: part for part in (judges, sampling, bound)}
+    parts = {part.__name__: part for part in (judges, sampling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--states", type=int, default=10_000, help="For each step of a task.")
     parser.add_argument("--seed", type=int, default=1)

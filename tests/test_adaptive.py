@@ -132,12 +132,6 @@ def test_the_benchmarks_judges_agree_as_often_as_they_claim():
         assert agreed / 8_000 == pytest.approx(0.7, abs=0.02)
 
 
-def test_the_benchmarks_ceiling_on_a_case_worked_by_hand():
-    # One comparison finds the right one of two 80% of the time: 1/4 + 0.8 / 2.
-    two = simulation.Workload((0.5,), (), samples=2)
-    assert simulation.ceiling(two, 0.8, budget=1) == pytest.approx(0.65)
-
-
 def test_each_round_is_waited_for_in_turn():
     selection, _ = choose(mechanism="adaptive")
 

@@ -88,7 +88,8 @@ class _Belief:
 
     def __init__(self, size: int) -> None:
         self.unjudged = set(range(size))
-        self._size, self._matches, self._designs = size, *_all_matches(size)
+        self._size = size
+        self._matches, self._designs = _all_matches(size)
         self._means = np.zeros(size + 1)
         self._covariance = np.diag([1.0] * size + [BIAS_VARIANCE])
         self._asked: list[Match] = []
