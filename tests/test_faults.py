@@ -79,6 +79,7 @@ FROM_BALANCE = f"balance train-decision {FROM_EXPORT}"
         ("teacher.effort=high", "judge report"),
         ("balance.analysis_share=0.2", "balance report"),
         ("train.lora.r=2", f"train-decision {FROM_EXPORT}"),
+        ("verifier.pivots=2 verifier.step_seconds=100", f"{ONLINE} report"),
         ("eval.states=1", "offline-decision report"),
         ("eval.runs=2", f"online-base {ONLINE} report"),
     ],

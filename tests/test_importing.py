@@ -1,9 +1,11 @@
 import shutil
+import sys
 from collections import Counter
 
 import pytest
 
 from midharness.agents.readers.records import Recording, Transcript
+from midharness.agents.readers.run_table import RunTable
 from midharness.core.errors import DataError
 from midharness.core.files import exclusive, read_jsonl, write_jsonl
 from midharness.core.recipe import Prompting
@@ -146,7 +148,7 @@ def test_lone_surrogates_are_replaced_and_counted_up_to_the_prompt(recipe, tmp_p
     assert "cat \ufffd" in prompt and "bad \ufffd, good \U0001f600" in prompt
 
 
-def test_collecting_replaces_its_own_runs_and_spares_imported_ones(recipe, tmp_path):
+def test_collecting_replaces_its_own_runs_and_spares_imported_ones(recipe, tmp_path, monkeypatch):
     import_runs(recipe, [trial(tmp_path / "a__1", vanillux())])
 
     def collect(run_id):
@@ -159,9 +161,24 @@ def test_collecting_replaces_its_own_runs_and_spares_imported_ones(recipe, tmp_p
         collect("new")
     assert contents(recipe) == before
 
+    with monkeypatch.context() as killed, pytest.raises(SystemExit):
+        save = RunTable.save
+        killed.setattr(
+            RunTable, "save", lambda table: save(table) or ("killed" in table and sys.exit())
+        )
+        collect("killed")
     collect("new")
     assert [run.run_id for run in stored(recipe)] == ["a__1", "new"]
     assert [t.run_id for t in read_jsonl(recipe.data.transcripts, Transcript)] == ["a__1"]
     assert collect("new").seconds is None
     recipe.data.runs.unlink()
     assert collect("new").seconds is not None
+
+
+def test_a_record_lost_to_a_kill_is_written_by_the_next_import(recipe, tmp_path):
+    import_runs(recipe, [trial(tmp_path / "a__1", vanillux())])
+    recipe.data.stage_record("import").unlink()
+
+    import_runs(recipe, [tmp_path / "a__1"])
+
+    assert recipe.data.stage_record("import").exists()

@@ -18,7 +18,9 @@ KEY = "sk-planted" + "k3y" * 10
 IN_TASK, IN_COMMAND, IN_OUTPUT, IN_CANDIDATE = (
     f"ghp_{letter}3cr3t" + "Zq7" * 10 for letter in "abcd"
 )
-ECHOED = [KEY]
+# No rule could tell the second for a key.
+ECHOED = [KEY, "correcthorse/staple"]
+IN_RECIPE = "hf_" + "t0ken" * 7
 COMMANDS = [
     *("import job more.jsonl", "resample", "pairs", "judge --dry-run", "run"),
     *("judge --swap-audit 3", "eval review", "report"),
@@ -54,7 +56,7 @@ def talkative(asked):
     if asked.number == 1:
         return Error(429, message=f"Slow down, {asked.api_key}.", headers={"retry-after": "0"})
     if "teacher_is_clearly_right" in asked.text:
-        return '{"explanation": "e", "teacher_is_clearly_right": true, "category": "other"}'
+        return '{"explanation": "e", "teacher_is_clearly_right": true, "category": "Other"}'
     unlike_the_verifier = fair_verdict(f"{asked.text}!")
     return unlike_the_verifier.replace("The evidence", f"As {asked.api_key} says, it", 1)
 
@@ -87,7 +89,7 @@ def test_no_secret_leaves_the_runs_and_nothing_is_uploaded(tmp_path):
         faults.set_up(work, model, teacher, models, variants=["reasoning"])
         recipe = json.loads((work / "recipe.yaml").read_text())
         recipe["teacher"]["api_key_env"], recipe["eval"]["states"] = "TEACHER_KEY", None
-        recipe["train"]["trainer"]["max_steps"] = 1
+        recipe["train"]["trainer"] |= {"max_steps": 1, "hub_token": IN_RECIPE}
         write(work / "recipe.yaml", recipe | {"collect": None})
         plant(work)
         # The libraries' own switches are off, and their addresses lead here.
@@ -123,11 +125,12 @@ def test_no_secret_leaves_the_runs_and_nothing_is_uploaded(tmp_path):
             texts[name] = str(pq.read_table(path).to_pylist())
         elif path.is_file() and not any(map(path.match, RAW)):
             texts[name] = path.read_text(errors="replace")
-    secrets = [*ECHOED, IN_TASK, IN_COMMAND, IN_OUTPUT, IN_CANDIDATE]
+    secrets = [*ECHOED, IN_RECIPE, IN_TASK, IN_COMMAND, IN_OUTPUT, IN_CANDIDATE]
     assert [(name, s) for name, text in texts.items() for s in secrets if s in text] == []
     for name in *list(texts)[:3], "data/report.html", "data/corpus/reasoning/train.parquet":
         assert "[credential 1]" in texts[name], name
     assert "teacher_is_clearly_right" in texts["the teacher"] and "[key]" in done.stdout
+    assert "model labelled" in done.stdout and "invalid replies" not in done.stdout
     assert "runs.jsonl holds an API key" in done.stdout
 
 

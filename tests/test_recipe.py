@@ -48,6 +48,7 @@ def test_a_home_folder_is_expanded(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
 
     assert load_recipe("quickstart", ["data_dir=~/runs"]).data_dir == tmp_path / "runs"
+    assert load_recipe("quickstart", ["data_dir=~no such user"]).data_dir.name == "~no such user"
 
 
 def test_a_section_whose_keys_are_commented_out_has_its_defaults(tmp_path):
@@ -61,6 +62,7 @@ def test_a_section_whose_keys_are_commented_out_has_its_defaults(tmp_path):
 def test_enumerated_values_and_bundled_names_may_have_any_case(tmp_path):
     text = "model: m\nteacher: {api: Chat, effort: HIGH}\ntrain: {variants: [Decision]}\n"
     text += "collect: {harbor: {agent: Terminus-2}}\nprompt: {templates: Short}"
+    text += "\neval: {settings: [Base]}"
 
     loud = load_recipe(written(tmp_path, text), ["pairs.scheme=ALL"])
     quiet = load_recipe(written(tmp_path, text.lower()), ["pairs.scheme=all"])
@@ -151,5 +153,5 @@ def test_templates_that_leave_out_a_candidate_are_refused(tmp_path):
     templates += "step: '{{ command }}{{ observation }}'\ncandidates: '{{ a }}'"
     recipe = load_recipe("quickstart", [f"prompt.templates={written(tmp_path, templates)}"])
 
-    with pytest.raises(RecipeError, match="candidates: must use the variables"):
+    with pytest.raises(RecipeError, match="line 6: candidates: must use the variables"):
         load_prompt_format(recipe.prompt)

@@ -16,6 +16,7 @@ from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
 from midharness.core.records import Judgment, Record, Run, Variant, Verdict
 from midharness.core.stage import Counts, Stage, StageResult
+from midharness.core.verifier_settings import Verifier
 from midharness.judging.pairing import PairedState, pair_up
 from midharness.stages.adapter_files import MANIFEST
 from midharness.stages.branch import sampling_order
@@ -45,6 +46,8 @@ def distilled_recipes(recipe: Recipe) -> list[Recipe]:
     """One for each trained variant."""
     # The paper measures one plain answer a pair, whatever more the proxy is set to spend.
     plain = {"samples": 1, "thinking": False, "rubrics": ()}
+    # Nor does it hold a tournament, so that tournament's settings must not make it stale.
+    plain |= {key: Verifier.model_fields[key].default for key in ("pivots", "step_seconds")}
     return [
         with_verifier(recipe, {**plain, **(CHOOSERS[f"distilled-{variant}"] or {})})
         for variant in dict.fromkeys(recipe.train.variants)

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from midharness.core.errors import DataError, ModelError, RecipeError, first_problem
 from midharness.core.files import read_jsonl, write_json
 from midharness.core.ids import digest
+from midharness.core.letter_case import in_any_case
 from midharness.core.recipe import Recipe
 from midharness.core.records import Record, Run, Text, Variant, Verdict
 from midharness.core.stage import Counts, Stage, StageResult
@@ -191,7 +192,7 @@ def _with_verdicts(
 
 def _parse(reply: str) -> _Label:
     try:
-        return _Label.model_validate(next(answer_objects(reply), None))
+        return in_any_case(_Label.model_validate, next(answer_objects(reply), None))
     except ValidationError as error:
         raise InvalidReply(first_problem(error)) from None
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic_core import to_jsonable_python
 
 from midharness.agents.readers.discovery import read_runs
+from midharness.agents.readers.documents import read_document
 from midharness.agents.readers.failures import Unreadable
 from midharness.agents.readers.harbor import TrialResult, is_trial
 from midharness.core.errors import DataError
@@ -103,7 +104,7 @@ def _task_of(problem: Unreadable, task_of_stem: dict[str, str]) -> str:
     if trial is None:
         return problem.place
     try:
-        named = TrialResult.model_validate_json((trial / "result.json").read_bytes()).task_name
+        named = TrialResult.model_validate(read_document(trial / "result.json").value).task_name
     except (OSError, ValueError):
         named = None
     return named or task_of_stem.get(_stem(trial.name), _stem(trial.name))

@@ -88,7 +88,7 @@ BENCHMARKS = {
     ),
     "terminal-bench-2.1": Benchmark(89, {"dataset": "terminal-bench/terminal-bench-2-1"}),
 }
-SettingName = Annotated[str, AfterValidator(lambda name: OnlineSetting.named(name).name)]
+SettingName = Annotated[str, AfterValidator(lambda name: OnlineSetting.named(name.lower()).name)]
 
 
 class Review(Record):

@@ -16,7 +16,7 @@ from midharness.core.rounds import check_changes, folder_of
 from midharness.core.teacher_settings import Teacher
 from midharness.core.verifier_settings import Verifier
 
-Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+Folder = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 

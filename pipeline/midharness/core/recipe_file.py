@@ -46,11 +46,6 @@ def find_yaml(name: str | Path, bundled: Path, what: str) -> Path:
     raise RecipeError(f"Found no {what} {name}. Give a YAML file, or one of: {names}.")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    settings: dict[str, Any] = read_settings(path).value
-    return settings
-
-
 def suggestion(key: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(key.lower(), list(known), n=1, cutoff=0.5)
     return f"Did you mean {nearest[0]}?" if nearest else "Remove it."

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 
+from midharness.core.api_keys import key_spans
+
 Span = tuple[int, int]
 
 # Formats that detect-secrets lacks, and that turn up wherever language models are used.
@@ -66,7 +68,7 @@ _POINTS_ELSEWHERE = re.compile(
 
 @lru_cache(maxsize=4096)
 def credential_spans(text: str) -> tuple[Span, ...]:
-    spans = [*_tokens(text), *_assignments(text), *_private_keys(text)]
+    spans = [*_tokens(text), *_assignments(text), *_private_keys(text), *key_spans(text)]
     spans += [match.span(1) for rule in _IN_CONTEXT for match in rule.finditer(text)]
     return tuple(sorted(spans))
 

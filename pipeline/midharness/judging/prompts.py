@@ -12,11 +12,10 @@ from pathlib import Path
 
 from jinja2 import StrictUndefined, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
-from pydantic import ValidationError, ValidationInfo, field_validator
+from pydantic import ValidationInfo, field_validator
 
-from midharness.core.errors import RecipeError, first_problem
 from midharness.core.recipe import Prompting
-from midharness.core.recipe_file import find_yaml, read_yaml
+from midharness.core.recipe_file import find_yaml, load_settings
 from midharness.core.records import Record, State, Step, Variant
 from midharness.judging.masking import Masker
 
@@ -80,10 +79,7 @@ class PromptFormat(Record):
 
 def load_prompt_format(settings: Prompting) -> PromptFormat:
     path = find_yaml(settings.templates, Path(__file__).parent / "templates", "prompt templates")
-    try:
-        templates = Templates.model_validate(read_yaml(path))
-    except ValidationError as error:
-        raise RecipeError(f"Cannot use {path}: {first_problem(error)}. Correct it.") from None
+    templates = load_settings(path, Templates)
     return PromptFormat(templates=templates, history_chars=settings.history_chars)
 
 

@@ -4,7 +4,7 @@ import os
 
 from openai import AsyncOpenAI
 
-from midharness.core.api_keys import error_without_keys, holds_a_key
+from midharness.core.api_keys import holds_a_key
 from midharness.core.errors import RecipeError
 
 
@@ -27,7 +27,3 @@ def open_client(
     return AsyncOpenAI(
         base_url=base_url, api_key=key or "none", timeout=timeout, max_retries=max_retries
     )
-
-
-def without_key(text: str, client: AsyncOpenAI) -> str:
-    return error_without_keys(text)

@@ -10,12 +10,12 @@ from typing import Any
 import httpx2
 from openai import APIError, APIStatusError, AsyncOpenAI
 
+from midharness.core.api_keys import error_without_keys
 from midharness.core.concurrency import bounded_map
 from midharness.core.errors import ModelError
 from midharness.core.records import encodable
 from midharness.judging.calls import Usage
 from midharness.judging.verdicts import InvalidReply, preference_for_a
-from midharness.llm.client import without_key
 from midharness.llm.model import TOO_LONG_SIGNS, TOP_TOKENS, PromptTooLong, Request, Sample
 
 Body = dict[str, Any]
@@ -98,7 +98,7 @@ class ServerModel:
                     "/chat/completions", body=body, cast_to=httpx2.Response, stream=stream
                 )
         except APIStatusError as error:
-            text = without_key(error.response.text, self._client)
+            text = error_without_keys(error.response.text)
             message = self._failed(f"{error.status_code} {text[:_QUOTED_CHARS]}", body)
             raise Refused(message, error.response, text) from None
         except APIError as error:

@@ -88,6 +88,8 @@ def _store(
 ) -> Counts:
     runs = {recording.run.run_id: recording.run for recording in recordings}
     with edit_runs(data) as store:
+        # First, or after a kill the new runs would pass for imported ones and never be replaced.
+        write_json(data.collected, RunIds(sorted(earlier.union(runs))))
         for run_id in earlier.union(runs):
             store.runs.pop(run_id, None)
             store.transcripts.pop(run_id, None)

@@ -56,7 +56,8 @@ def import_runs(recipe: Recipe, paths: Sequence[Path]) -> StageResult:
         log.warning(NEXT_STEP)
 
     outputs = [path for path in (recipe.data.runs, recipe.data.transcripts) if path.exists()]
-    if not changed:
+    # A kill may have come between the runs and their record.
+    if not changed and recipe.data.stage_record("import").exists():
         return StageResult("import", dict(counts), outputs, None)
     stage = Stage("import", recipe.data.stage_record("import"), settings={}, outputs=outputs)
     return stage.finish(counts, {}, time.monotonic() - started)

@@ -13,6 +13,7 @@ from midharness.stages.adapter_files import ADAPTER_FILES, PROVENANCE, WEIGHTS
 _INCIDENTAL = (
     *("logging_", "log_", "report_to", "run_name", "project", "disable_tqdm", "save_"),
     *("ddp_", "dataloader_", "activation_", "gradient_checkpointing", "torch_empty_cache_steps"),
+    "hub_token",  # It would also be published, in the manifest.
 )
 
 
