@@ -31,6 +31,7 @@ DATA_STAGE = {"seconds": 60, "megabytes": 2_000}
 FIRST_STEP = {"seconds": 180}
 # Training on one row, loading and saving included, bounds the time to the first step.
 ONE_ROW = {"max_steps": 1, "per_device_train_batch_size": 1, "gradient_accumulation_steps": 1}
+BUNDLED = "{recipe} --set=data_dir={folder}/bundled --set=collect.tasks={tasks}"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ class Case:
 # In order, since each needs what those before it wrote.
 CASES = [
     Case("--help", "--help", seconds=0.3, again=False),
-    Case("collect", "collect {recipe} --set=data_dir={folder}/bundled --set=collect.tasks={tasks}"),
+    Case("collect", f"collect {BUNDLED}"),
+    Case("pairs, bundled tasks", f"pairs {BUNDLED}"),
+    Case("branch", f"branch {BUNDLED} --set=gold.rollouts=2"),
     Case("import", "import {recipe} {job}", **DATA_STAGE),
     Case("resample", "resample {recipe}", stand_in=stand_ins.resample),
     Case("pairs", "pairs {recipe}", **DATA_STAGE),
