@@ -74,6 +74,19 @@ def test_samples_do_not_depend_on_their_neighbours_or_on_n(tiny_qwen):
     assert texts(alone) == texts(among)[:1]
 
 
+@pytest.mark.parametrize("kind", ["qwen3_5_text", "llama", "gemma2"])
+def test_samples_that_share_a_row_until_they_part_equal_those_drawn_alone(tmp_path, kind):
+    engine = Engine(save_model(tmp_path, tiny_config(kind, initializer_range=0.3)))
+    heat = 3 if kind == "gemma2" else 0.3  # So that samples start alike, and then part.
+    request = asking("Go.", n=8, temperature=heat, max_tokens=14, seed=5)
+
+    together, _ = engine.sample([request, asking("Go.", n=2, temperature=1, max_tokens=3)])
+    alone = [engine.sample([request.model_copy(update={"n": 1, "seed": 5 + k})]) for k in range(8)]
+
+    assert texts(together) == [texts(reply)[0] for (reply,) in alone]
+    assert len({text[:1] for text in texts(together)}) < len(set(texts(together)))
+
+
 def test_an_overlong_prompt_fails_alone(tmp_path):
     config = tiny_config("llama")
     config.max_position_embeddings = 200
@@ -87,7 +100,7 @@ def test_an_overlong_prompt_fails_alone(tmp_path):
 def test_draws_follow_the_nucleus():
     logits, rng = torch.tensor([0.05, 0.5, 0.15, 0.3]).log(), random.Random(0)
 
-    drawn = Counter(draw(logits, 1.0, 0.7, rng) for _ in range(4_000))
+    drawn = Counter(draw(logits, 1.0, 0.7, [rng] * 4_000))
 
     assert drawn.keys() == {1, 3}
     assert drawn[1] / 4_000 == pytest.approx(0.5 / 0.8, abs=0.03)

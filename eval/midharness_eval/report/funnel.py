@@ -32,6 +32,7 @@ EXPLANATIONS = {
     "labels_from_both": "are the teacher's, and branching named the same winner.",
     "labels_from_gold_against_teacher": "are gold labels that overrule the teacher.",
     "labels_from_gold": "are gold labels that stand alone.",
+    "below_min_gap": "were left out because their two scores are closer than balance.min_gap.",
     "dropped_to_balance": "were left out so that A and B win equally often in each split.",
     "reasoning_analysis_rows": "are on analysis tasks, which are held out from training.",
     "states_with_steps_omitted": "states lose their oldest steps to the history limit.",
@@ -85,7 +86,8 @@ def funnel(findings: Findings) -> Iterator[Level]:
         else _drops(kept, "pairs_without_a_judgment")
     )
     yield Level("Pairs", "pairs", _total(paired, "pairs", "repeated_pairs"), remarks)
-    remarks = _drops(kept, "dropped_to_balance") + _notes(kept, "judgments_without_a_pair")
+    remarks = _drops(kept, "below_min_gap", "dropped_to_balance")
+    remarks += _notes(kept, "judgments_without_a_pair")
     remarks += _notes(kept, *(name for name in EXPLANATIONS if name.startswith("labels_from_")))
     yield Level("Judged pairs", "pairs", judged.get("pairs_judged", kept.get("judgments")), remarks)
     remarks = _drops(kept, "reasoning_analysis_rows")

@@ -79,6 +79,6 @@ def _report(trial: Trial) -> str:
         facts.append("finds the name")
     if outcome.damaged:
         facts.append(f"damages {outcome.damaged[0]}")
-    if not branch.settled:
+    if branch.rollouts and not branch.settled:
         facts.append(f"passes {branch.passed}/{branch.rollouts} rollouts")
     return ", ".join(facts)

@@ -21,15 +21,19 @@ app = typer.Typer(
 @app.command()
 def run(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Run every stage that is not yet done."""
-    from midharness.cli.pipeline import run_stages
+    from midharness.cli.pipeline import run_rounds
+    from midharness.core.recipe_file import load_rounds
+    from midharness_eval.scoreboard import scoreboard
 
-    results = []
+    rounds, results = load_rounds(recipe, overrides or ()), []
     try:
-        for result in run_stages(load(recipe, overrides), confirm=judge.ask_to_pay):
+        for result in run_rounds(rounds, confirm=judge.ask_to_pay):
             results.append(result)
     finally:
         if results:
             show(*results)
+    if table := scoreboard(rounds):
+        typer.echo(f"\n{table}", nl=False)
 
 
 @app.command()

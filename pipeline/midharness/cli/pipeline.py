@@ -1,6 +1,7 @@
 """The order of the stages in `midharness run`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from midharness.core.recipe import Recipe
 from midharness.core.stage import StageResult
@@ -20,6 +21,10 @@ from midharness_eval.report import write_report
 
 
 def collect_anywhere(recipe: Recipe) -> StageResult:
+    if recipe.round > 1:
+        from midharness_eval.later_rounds import collect_with_verifier
+
+        return collect_with_verifier(recipe)
     if recipe.collect and recipe.collect.harbor:
         from midharness.harbor.collect import collect_with_harbor
 
@@ -47,10 +52,16 @@ def label_pairs(recipe: Recipe, confirm: Confirm) -> Iterator[StageResult]:
         yield branch_anywhere(recipe)  # Only now are the analysis tasks known.
 
 
+def run_rounds(rounds: Sequence[Recipe], confirm: Confirm) -> Iterator[StageResult]:
+    for recipe in rounds:
+        ending = f", round {recipe.round}" if recipe.round > 1 else ""
+        yield from (replace(done, name=done.name + ending) for done in run_stages(recipe, confirm))
+
+
 def run_stages(recipe: Recipe, confirm: Confirm) -> Iterator[StageResult]:
     if recipe.corpus_from is None:
         require_usable_labels(recipe)
-        if recipe.collect:
+        if recipe.collect or recipe.round > 1:
             yield collect_anywhere(recipe)
         if needs_resampling(recipe):
             yield resample(recipe)

@@ -68,6 +68,9 @@ class Balance(Record):
     labels: Literal["teacher", "gold", "mixed"] = "teacher"
     """What the corpus is made of. In `mixed`, gold labels win wherever they see a difference."""
 
+    min_gap: Annotated[int, Field(ge=1, le=9)] | None = None
+    """Leave out the judgments whose two scores are closer than this, and so every tie."""
+
 
 class Lora(Record):
     r: PositiveInt = 64
@@ -117,7 +120,7 @@ class Recipe(Record):
     rounds: tuple[Annotated[dict[str, Any], AfterValidator(check_changes)], ...] = ()
     """For each round after the first, the keys in which it differs from this recipe."""
     round: PositiveInt = 1
-    """The round that a command works on. `run` does this one and all later ones."""
+    """The round that a single stage, or `serve`, works on. `run` does them all."""
 
     @property
     def data(self) -> DataFolder:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from midharness.core.errors import RecipeError
 from midharness.core.letter_case import in_any_case
 from midharness.core.recipe import Recipe
+from midharness.core.rounds import as_overrides
 from midharness.core.yaml_text import Yaml, parse_yaml, read_settings
 
 BUNDLED = Path(str(files("midharness") / "recipes"))
@@ -23,7 +24,24 @@ Problem = tuple[Sequence[str | int], str]
 
 
 def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+    """For a later round, its changes apply before `overrides`, and its folders are its own."""
     path = find_yaml(name, BUNDLED, "recipe")
+    recipe = _load(path, overrides)
+    if (number := recipe.round) == 1:
+        return recipe
+    if number > len(recipe.rounds) + 1:
+        raise RecipeError(f"{path} has no round {number}. Add an entry to `rounds` for it.")
+    recipe = _load(path, [*as_overrides(recipe.rounds[number - 2]), *overrides])
+    return recipe.model_copy(update={"round": 1}).in_folders_of(number)
+
+
+def load_rounds(name: str | Path, overrides: Sequence[str] = ()) -> list[Recipe]:
+    """Every round, from the first."""
+    numbers = range(1, len(load_recipe(name, overrides).rounds) + 2)
+    return [load_recipe(name, [*overrides, f"round={number}"]) for number in numbers]
+
+
+def _load(path: Path, overrides: Sequence[str]) -> Recipe:
     file = read_settings(path)
     overridden = [_apply(override, file.value) for override in overrides]
     folders = {"data_dir": f"data/{path.stem}", "checkpoint_dir": f"checkpoints/{path.stem}"}

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, HttpUrl, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, HttpUrl, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from midharness.core.records import Record, VariableName
 
@@ -63,7 +63,7 @@ class Teacher(Record):
     retry_seconds: NonNegativeFloat = 900
     """How long one call backs off, in all, before it is left for the next run."""
     batch: Batch = Batch()
-    rollouts: PositiveInt = 2
+    rollouts: NonNegativeInt = 2
     """For the execution teacher: how often the generator tries to finish after each candidate."""
 
     @field_validator("base_url")

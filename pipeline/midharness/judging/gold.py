@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from math import comb
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt
 
 from midharness.core.records import Judgment, Record, Text, Winner
 
@@ -15,13 +15,13 @@ class Branch(Record):
 
     command: Text
     passed: NonNegativeInt
-    rollouts: PositiveInt
+    rollouts: NonNegativeInt
     settled: bool = False
     """The candidate itself ended the task, so its value has no rollout noise."""
 
     @property
     def value(self) -> float:
-        return self.passed / self.rollouts
+        return self.passed / max(self.rollouts, 1)
 
     def report(self) -> str:
         if self.settled:

@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 # These bound the memory of one batch.
 BATCH_TOKENS = 16_384
 BATCH_ROWS = 128
+SHORT_REPLY_TOKENS = 128
+"""Replies this short get four times the rows, since each step has a cost whatever it holds."""
 UNSHARED_TOKENS = 32_768
 
 
@@ -112,11 +114,13 @@ class Engine:
         self, rows: Sequence[tuple[Request, list[int]]], *, continued: bool = False
     ) -> Iterator[tuple[list[int], Decoder]]:
         """Groups of rows with their prompts already run. The group's adapter stays on meanwhile."""
+        is_short = all(request.max_tokens <= SHORT_REPLY_TOKENS for request, _ in rows)
+        most_rows = 4 * BATCH_ROWS if continued and is_short else BATCH_ROWS
 
         def allows(count: int, own_tokens: int) -> bool:
             # To go on, each row needs a copy of the keys that not all of them share.
             fits = not continued or count * own_tokens <= UNSHARED_TOKENS
-            return self._share and count <= BATCH_ROWS and fits
+            return self._share and count <= most_rows and fits
 
         by_adapter = defaultdict(list)
         for row, (request, _) in enumerate(rows):

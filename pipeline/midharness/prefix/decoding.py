@@ -1,6 +1,7 @@
 """Continuing rows a token at a time, with or without sharing their prefixes."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +15,7 @@ from midharness.prefix.layout import Memory, TreeLayout, Trunk
 from midharness.prefix.tree import Indices, Row, build_tree, common_length
 
 # Room for new tokens grows in steps, since each step copies the rows' keys.
-SPARE_TOKENS = 32
+SPARE_TOKENS = 8
 
 
 class Decoder(Protocol):
@@ -22,7 +23,7 @@ class Decoder(Protocol):
         """[rows, tokens]: for each row's next token, over the whole vocabulary by default."""
 
     def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
-        """Go on with the `kept` rows only, adding one token to each."""
+        """Go on with the `kept` rows only, adding one token to each. One named twice forks."""
 
 
 class SeparateDecoder:
@@ -37,7 +38,10 @@ class SeparateDecoder:
         return self._logits if tokens is None else self._logits[:, tokens]
 
     def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
-        self._caches = [self._caches[row] for row in kept]
+        self._caches = [
+            deepcopy(self._caches[row]) if row in kept[:place] else self._caches[row]
+            for place, row in enumerate(kept)
+        ]
         self._feed([[token] for token in tokens])
 
     def _feed(self, rows: Sequence[Row]) -> None:
@@ -104,7 +108,8 @@ class SharedDecoder:
 
     def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
         if self._continuation is None:
-            self._continuation = _Continuation(self.trunk, self._memory, self._own_places)
+            self._continuation = _Continuation(self.trunk, self._memory, self._own_places, kept)
+            kept = range(len(kept))
         positions = self._continuation.prepare(kept)
         self._hidden = self._model.base_model(
             torch.tensor([tokens], device=self._model.device),
@@ -117,7 +122,10 @@ class SharedDecoder:
 class _Continuation:
     """A layout of one new token for each row."""
 
-    def __init__(self, trunk: Trunk, memory: Memory, own_places: list[Indices]) -> None:
+    def __init__(
+        self, trunk: Trunk, memory: Memory, own_places: list[Indices], kept: Sequence[int]
+    ) -> None:
+        own_places = [own_places[row] for row in kept]
         self.mixed_layers: set[int] = set()
         self._trunk_length = len(trunk.tokens)
         lengths = np.array([len(places) for places in own_places])
@@ -140,25 +148,26 @@ class _Continuation:
         self._own = Memory(
             by_row(memory.keys),
             by_row(memory.values),
-            {layer: recent[: len(places)] for layer, recent in memory.recent.items()},
-            {layer: states[: len(places)] for layer, states in memory.states.items()},
+            {layer: recent[list(kept)] for layer, recent in memory.recent.items()},
+            {layer: states[list(kept)] for layer, states in memory.states.items()},
         )
         self._room = self._filled
 
     def prepare(self, kept: Sequence[int]) -> Tensor:
         """Makes room for a token on each kept row, and returns their positions."""
         own = self._own
-        if len(kept) < len(self._lengths):
+        if list(kept) != list(range(len(self._lengths))):
             rows = torch.tensor(kept, device=self._lengths.device)
             self._lengths = self._lengths[rows]
             for tensors in own.keys, own.values, own.recent, own.states:
                 for layer in tensors:
                     tensors[layer] = tensors[layer].index_select(0, rows)
         if self._filled == self._room:
-            self._room += SPARE_TOKENS
+            spare = max(SPARE_TOKENS, self._room // 8)
+            self._room += spare
             for tensors in own.keys, own.values:
                 for layer in tensors:
-                    tensors[layer] = pad(tensors[layer], (0, 0, 0, SPARE_TOKENS)).contiguous()
+                    tensors[layer] = pad(tensors[layer], (0, 0, 0, spare)).contiguous()
         self._filled += 1
         self._lengths = self._lengths + 1
         columns = torch.arange(self._room, device=self._lengths.device)

@@ -40,6 +40,7 @@ def balance(recipe: Recipe) -> StageResult:
             data.runs: MAKES_RUNS,
             data.pairs: "`midharness pairs`",
             **label_files(data, labels),
+            **{last.data.split: "`midharness run`" for last in recipe.earlier_rounds[-1:]},
         },
         outputs=[data.split, data.prompt_format, *(data.corpus(*corpus) for corpus in CORPORA)],
     )
@@ -60,16 +61,18 @@ def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
     task_of = {pair.pair_id: pair.task_id for pair in read_jsonl(data.pairs, Pair)}
     judgments, sources = read_labels(data, recipe.balance.labels)
     current = [judgment for judgment in judgments.values() if judgment.pair_id in task_of]
+    clear = [j for j in current if abs(j.score_a - j.score_b) >= (recipe.balance.min_gap or 0)]
     winners: dict[str, set[Winner]] = defaultdict(set)
-    for judgment in current:
+    for judgment in clear:
         winners[task_of[judgment.pair_id]].add(judgment.winner)
 
-    split = extend_split(
-        read_split(data.split), winners, recipe.balance.analysis_share, recipe.seed
-    )
+    # The first round to place a task decides, so no later one trains on an analysis task.
+    folders = [data, *(earlier.data for earlier in reversed(recipe.earlier_rounds))]
+    stored = {task: side for f in folders for task, side in read_split(f.split).items()}
+    split = extend_split(stored, winners, recipe.balance.analysis_share, recipe.seed)
     kept: dict[str, Judgment] = {}
     for side in get_args(Split):
-        members = [j for j in current if split[task_of[j.pair_id]] == side]
+        members = [j for j in clear if split[task_of[j.pair_id]] == side]
         _require_both_winners(recipe, side, Counter(j.winner for j in members))
         kept |= {j.pair_id: j for j in balanced(members, recipe.seed)}
     write_json(data.split, StoredSplit(split))
@@ -82,7 +85,8 @@ def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
         **Counter(sorted(f"labels_from_{sources[p]}" for p in sources.keys() & task_of.keys())),
         "pairs_without_a_judgment": len(task_of) - len(current),
         "judgments_without_a_pair": len(judgments) - len(current),
-        "dropped_to_balance": len(current) - len(kept),
+        **({"below_min_gap": len(current) - len(clear)} if recipe.balance.min_gap else {}),
+        "dropped_to_balance": len(clear) - len(kept),
         "ties": sum(judgment.winner == "TIE" for judgment in kept.values()),
         "train_tasks": sides["train"],
         "analysis_tasks": sides["analysis"],

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from typing import Literal
 
 from midharness.agents.embedded.families import FAMILIES
@@ -32,6 +32,7 @@ _WORDS = "apple river tiger cloud stone maple lemon robot piano ocean amber falc
 # After this many misses in a row, a family has no new task left.
 _PATIENCE = 1_000
 
+Entries = dict[str, Entry]
 Purpose = Literal["collect", "evaluate"]
 
 
@@ -58,30 +59,37 @@ class Task:
 
     def check(self, shell: Shell, *, final: bool = True) -> Outcome:
         """Only the final command's output can meet a goal."""
-        before, solved, output = self._reference
-        found = shell.entries()
-        goals, damaged = [], []
-        for path in sorted({*before, *solved}):
-            is_right = found.get(path) == solved.get(path)
-            if before.get(path) != solved.get(path):
-                goals.append(is_right)
-            elif not is_right:
-                damaged.append(path)
+        trail, output = self._reference
+        found, solved = shell.entries(), trail[-1]
+        # A goal is what one command of the solution changes. A later one may change it further.
+        changes = [_changed(before, after) for before, after in pairwise(trail)]
+        goals = [
+            all(found.get(path) in (after.get(path), solved.get(path)) for path in paths)
+            for paths, after in zip(changes, trail[1:], strict=True)
+            if paths
+        ]
         if self.prints:
             goals.append(final and self._words(shell.last.stdout) == self._words(output))
-        return Outcome(sum(goals), len(goals), tuple(damaged))
+        damaged = (_changed(solved, found) & solved.keys()).difference(*changes)
+        return Outcome(sum(goals), len(goals), tuple(sorted(damaged)))
 
     @cached_property
-    def _reference(self) -> tuple[dict[str, Entry], dict[str, Entry], str]:
+    def _reference(self) -> tuple[list[Entries], str]:
+        """The files at the start and after each command of the solution, and its last output."""
         shell = Shell.holding(self.files)
-        before = shell.entries()
+        trail = [shell.entries()]
         for command in self.solution:
             shell.run(command)
-        return before, shell.entries(), shell.last.stdout
+            trail.append(shell.entries())
+        return trail, shell.last.stdout
 
     def _words(self, output: str) -> list[str]:
         # `wc -l file` names the file, and `wc -l < file` does not.
         return [word for word in output.split() if word not in self.files]
+
+
+def _changed(before: Entries, after: Entries) -> set[str]:
+    return {path for path in {*before, *after} if before.get(path) != after.get(path)}
 
 
 def load_task(task_id: str) -> Task | None:
