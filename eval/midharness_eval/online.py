@@ -13,6 +13,7 @@ from midharness.core.harbor_settings import Harbor
 from midharness.core.ids import digest
 from midharness.core.recipe import Collect, Recipe
 from midharness.core.records import Run
+from midharness.core.rounds import folder_of
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.prompts import load_prompt_format
 from midharness.stages.adapter_files import MANIFEST
@@ -41,9 +42,8 @@ def on_unseen_families(recipe: Recipe) -> Recipe | None:
         return None
     size = {"tasks": settings.unseen_tasks or settings.tasks, "unseen_families": ()}
     changes = {
-        "data_dir": recipe.data_dir / "unseen-families",
+        "data_dir": folder_of(recipe.round, recipe.data.shared / "unseen-families", 1),
         "corpus_from": recipe.corpus_source.root,
-        "round": 1,
         "collect": Collect(families=settings.unseen_families),
         "eval": settings.model_copy(update=size),
     }
@@ -178,7 +178,7 @@ def _run(recipe: Recipe, setting: OnlineSetting, conditions: str, base_runs: Pat
 def _headline(result: OnlineResult) -> Counts:
     counts = {"pass_at_1": result.scores.pass_at_1.mean}
     if gain := result.difference:
-        points = {"points_over_base": gain.mean, "interval_from": gain.low, "to": gain.high}
+        points = {"points_over_base": gain.mean, "at_least": gain.low, "at_most": gain.high}
         counts |= {name: 100 * value for name, value in points.items() if value is not None}
     return {
         **counts,

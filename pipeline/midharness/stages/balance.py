@@ -1,7 +1,7 @@
 """balance: split by task, even out the labels, and write both corpora (paper, B.3)."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from contextlib import ExitStack
 from itertools import product
@@ -62,7 +62,8 @@ def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
     judgments, sources = read_labels(data, recipe.balance.labels)
     current = [judgment for judgment in judgments.values() if judgment.pair_id in task_of]
     clear = [j for j in current if abs(j.score_a - j.score_b) >= (recipe.balance.min_gap or 0)]
-    winners: dict[str, set[Winner]] = defaultdict(set)
+    # Tasks without a clear label are placed too, or the analysis tasks would be the easier ones.
+    winners = {task_of[judgment.pair_id]: set[Winner]() for judgment in current}
     for judgment in clear:
         winners[task_of[judgment.pair_id]].add(judgment.winner)
 
