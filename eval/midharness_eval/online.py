@@ -178,7 +178,7 @@ def _run(recipe: Recipe, setting: OnlineSetting, conditions: str, base_runs: Pat
 def _headline(result: OnlineResult) -> Counts:
     counts = {"pass_at_1": result.scores.pass_at_1.mean}
     if gain := result.difference:
-        points = {"points_over_base": gain.mean, "at_least": gain.low, "at_most": gain.high}
+        points = {"points_over_base": gain.mean, "interval_from": gain.low, "to": gain.high}
         counts |= {name: 100 * value for name, value in points.items() if value is not None}
     return {
         **counts,
