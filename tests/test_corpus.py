@@ -200,3 +200,22 @@ def test_labels_and_scores_follow_their_candidates_in_either_order(tmp_path):
     asked = {received.text for received in server.requests}
     shown = {"".join(message["content"] for message in row["prompt"]) for row in corpus}
     assert shown <= asked and any("\ufffd" in text for text in shown)
+
+
+def test_min_gap_leaves_out_close_judgments_but_no_task(make_recipe):
+    recipe = judged(make_recipe(balance={"min_gap": 2}), made_up_runs(tasks=6, steps=4))
+    found = stored_pairs(recipe)
+    close = {pair.pair_id for pair in found if pair.task_id == "task0" or pair.step == 0}
+    labels = [judgment(pair.pair_id, "AB"[place % 2]) for place, pair in enumerate(found)]
+    narrow = {"winner": "A", "score_a": 2, "score_b": 1}
+    write_jsonl(
+        recipe.data.judgments,
+        [j.model_copy(update=narrow) if j.pair_id in close else j for j in labels],
+    )
+
+    counts = balance(recipe).counts
+
+    kept = {row["pair_id"] for corpus in CORPORA for row in rows(recipe, *corpus)}
+    assert counts["below_min_gap"] == len(close) == 45 and not kept & close
+    assert len(kept) == 120 - 45 - counts["dropped_to_balance"]
+    assert len(read_split(recipe.data.split)) == 6

@@ -22,11 +22,14 @@ from midharness.judging.prompts import load_prompt_format
 from midharness.llm.teacher.buying import NotApproved
 from midharness.stages.adapter_files import MANIFEST, Manifest
 from midharness.stages.balance import balance
+from midharness.stages.collect import collect
 from midharness.stages.pairs import pairs
 from midharness_eval import cost, results
+from midharness_eval.later_rounds import collect_with_verifier
 from midharness_eval.offline import evaluate_offline
-from midharness_eval.online import evaluate_online, harbor_tasks
+from midharness_eval.online import evaluate_online, harbor_tasks, on_unseen_families
 from midharness_eval.review import review_failures
+from midharness_eval.scoreboard import scoreboard
 from tests.corpora import judgment
 from tests.model_server import ModelServer, completion, is_verification, judge, say
 from tests.teacher_server import TeacherServer
@@ -225,6 +228,49 @@ def test_a_new_adapter_is_measured_anew_and_base_is_not(online, server):
     assert len(server.verifications) == 6
     # The generator's samples were reused, so no wall time is claimed.
     assert [r.cost.seconds is None for r in results.load_online(recipe)] == [False, True]
+
+
+def test_the_table_gives_each_settings_share_of_the_oracles_gain(online):
+    recipe = export(online("base", "oracle", "majority", "adaptive-decision", "distilled-decision"))
+    evaluate_online(recipe)
+
+    lines = scoreboard([recipe]).splitlines()
+
+    assert lines[0] == "On 2 unseen tasks:"
+    rows = {cells[0]: cells[1:] for cells in (line[2:-2].split(" | ") for line in lines[4:])}
+    assert [rows[f"`{name}`"][0] for name in ("base", "oracle")] == ["0.0%", "100.0%"]
+    assert rows["`majority`"][2] == "0%" and rows["`distilled-decision`"][2:] == ["100%", "3.0"]
+    assert rows["`adaptive-decision`"][2:] == ["100%", "2.0"]
+
+
+def test_unseen_families_are_evaluated_apart(online):
+    families = {"collect": {"families": ["make-folder", "make-file"]}}
+    recipe = online("base", sections=families, unseen_families=["make-file"], unseen_tasks=3)
+
+    evaluate_online(recipe)
+
+    seen, unseen = (
+        [run.task_id.rpartition("-")[0] for run in results.load_online_runs(of, "base")]
+        for of in (recipe, on_unseen_families(recipe))
+    )
+    assert (seen, unseen) == (["make-folder"] * 2, ["make-file"] * 3)
+    assert "On 3 tasks of unseen families:" in scoreboard([recipe])
+
+
+def test_a_second_round_collects_new_tasks_with_the_verifier_choosing(online):
+    size = {"collect": {"families": ["make-folder"], "tasks": 30, "runs": 1}}
+    first = online(sections=size)
+    collect(first)
+    with pytest.raises(DataError, match="midharness export"):
+        collect_with_verifier(first.in_folders_of(2))
+
+    second = export(first).in_folders_of(2)
+    collect_with_verifier(second)
+
+    old, new = (list(read_jsonl(recipe.data.runs, Run)) for recipe in (first, second))
+    assert ({run.reward for run in old}, {run.reward for run in new}) == ({0}, {1})
+    assert len({run.task for run in old + new}) == 60
+    assert collect_with_verifier(second).seconds is None
 
 
 def test_results_on_other_tasks_are_never_compared(online):
