@@ -34,21 +34,21 @@ train:
     logging_steps: 50
     save_steps: 250
   decision: {num_train_epochs: 2}
-  reasoning: {max_steps: 150, per_device_train_batch_size: 8}   # its rows cost three times as much
+  reasoning: {max_steps: 100, per_device_train_batch_size: 8}   # its rows cost three times as much
 verifier:
   variant: decision
   max_tokens: 80
 eval:
-  states: 40
+  states: 30
   tasks: 280
   runs: 1
   settings: [base, oracle, distilled-decision, adaptive-decision, majority, zero-shot-decision,
              distilled-reasoning]
   unseen_families: [count-words, show-two, copy-into, rename-folder, delete-inside,
                     folder-then-show, delete-then-rename, read-then-count]
-  unseen_tasks: 80
+  unseen_tasks: 64
 rounds:
-  - collect: {tasks: 560}
+  - collect: {tasks: 420}
     gold: null
     train:
       variants: [decision]

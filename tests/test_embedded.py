@@ -85,6 +85,30 @@ def test_each_solution_does_the_same_in_real_bash(tmp_path, family):
     }
 
 
+@pytest.mark.parametrize(
+    "family, rewrite, passes",
+    [
+        ("make-folder", lambda c: c.replace("mkdir", "mkdir a directory named"), False),
+        ("copy", lambda c: f"{c}; touch stray", False),
+        ("list", lambda c: c.replace("ls", "ls -la"), True),
+        ("list", lambda c: "ls", False),
+        ("copy-then-count", lambda c: c.replace("wc -l", "wc -l <"), True),
+        ("copy-then-count", lambda c: c.replace("wc -l", "wc -w"), False),
+    ],
+)
+def test_a_check_takes_any_right_way_and_no_wrong_one(family, rewrite, passes):
+    for task in draw_tasks(3, 0, [family]):
+        assert task.check(after(task, *map(rewrite, task.solution))).passed == passes
+
+
+def test_a_listing_has_no_real_time_and_is_no_clue_among_several_files():
+    task = load_task("read-then-delete-1")
+
+    listing = after(task, "ls -l").last.stdout
+
+    assert listing.count("2026-01-01 09:00") == 3 and not task.shows_clue(listing)
+
+
 def test_commands_do_not_touch_the_host_or_a_fork_and_cannot_hang(tmp_path):
     shell = Shell.holding({"a.txt": "x"})
     fork = shell.fork()

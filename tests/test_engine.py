@@ -10,8 +10,9 @@ from midharness.agents.actions import parse_action
 from midharness.core.errors import ModelError
 from midharness.llm.chat import Chat
 from midharness.llm.engine import Engine
+from midharness.llm.generator import open_generator
 from midharness.llm.local import LocalModel
-from midharness.llm.model import PromptTooLong, Request, verifier_request
+from midharness.llm.model import PromptTooLong, Request, Sample, verifier_request
 from midharness.llm.sampling import draw
 from midharness.llm.weights import load_base
 from tests.models import SMOL, save_adapter, save_model, tiny_config
@@ -153,3 +154,24 @@ def test_a_state_is_run_once_however_many_batches_its_comparisons_take(tiny_qwen
             assert found == pytest.approx(expected, abs=1e-4)
 
     assert len(computed) > 3 and all(tokens < 500 for tokens in computed[1:])
+
+
+def test_requests_for_different_numbers_of_samples_share_the_saved_ones(make_recipe):
+    asked = []
+
+    class Drifting:
+        """As with rounding, the same seed gives another sample each time."""
+
+        async def sample(self, request):
+            asked.append((request.seed, request.n))
+            names = [f"{len(asked)}:{request.seed + k}" for k in range(request.n)]
+            return [Sample(message={"content": name}, finished=True) for name in names]
+
+    async def ask(seed, n):
+        async with open_generator(make_recipe(), Drifting()) as generator:
+            return texts(await generator.sample(asking("Go.", seed=seed, n=n)))
+
+    replies = [asyncio.run(ask(*request)) for request in [(10, 1), (10, 3), (11, 2)]]
+
+    assert replies == [["1:10"], ["1:10", "2:11", "2:12"], ["2:11", "2:12"]]
+    assert asked == [(10, 1), (11, 2)]

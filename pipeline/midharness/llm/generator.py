@@ -24,7 +24,7 @@ class SavingModel:
         self._in_flight: dict[str, asyncio.Future[list[Sample]]] = {}
 
     async def sample(self, request: Request) -> list[Sample]:
-        key = digest(self._identity, request.model_dump(exclude_defaults=True))
+        key = self._key(request)
         if key in self._saved:
             return self._saved[key]
         if key not in self._in_flight:
@@ -33,11 +33,46 @@ class SavingModel:
 
     async def _sample_and_save(self, key: str, request: Request) -> list[Sample]:
         try:
-            self._saved[key] = samples = await self._model.sample(request)
+            return await self._draw(key, request)
         finally:
             del self._in_flight[key]
+
+    async def _draw(self, key: str, request: Request) -> list[Sample]:
+        self._save(key, await self._model.sample(request))
+        return self._saved[key]
+
+    def _save(self, key: str, samples: list[Sample]) -> None:
+        self._saved[key] = samples
         self._journal.append(SavedSamples(key=key, samples=samples))
-        return samples
+
+    def _key(self, request: Request) -> str:
+        return digest(self._identity, request.model_dump(exclude_defaults=True))
+
+
+class SavingEachSample(SavingModel):
+    """In process, sample k has the seed plus k, so requests for different numbers can share it.
+
+    Drawn again in another batch, rounding could change it, and settings would differ by luck.
+    """
+
+    async def sample(self, request: Request) -> list[Sample]:
+        keys = self._keys(request)
+        if all(key in self._saved for key in keys):
+            return [self._saved[key][0] for key in keys]
+        return await super().sample(request)
+
+    async def _draw(self, key: str, request: Request) -> list[Sample]:
+        keys = self._keys(request)
+        first = next((k for k, key in enumerate(keys) if key not in self._saved), request.n - 1)
+        rest = request.model_copy(update={"n": request.n - first, "seed": request.seed + first})
+        for own_key, sample in zip(keys[first:], await self._model.sample(rest), strict=True):
+            if own_key not in self._saved:
+                self._save(own_key, [sample])
+        return [self._saved[own_key][0] for own_key in keys]
+
+    def _keys(self, request: Request) -> list[str]:
+        singles = ({"n": 1, "seed": request.seed + k} for k in range(request.n))
+        return [self._key(request.model_copy(update=single)) for single in singles]
 
 
 @asynccontextmanager
@@ -60,4 +95,4 @@ async def open_generator(recipe: Recipe, in_process: Model | None = None) -> Asy
 
             model, name = in_process or LocalModel(recipe.model), model_identity(recipe.model)
         journal = stack.enter_context(Journal(recipe.data.samples, SavedSamples))
-        yield SavingModel(model, name, journal)
+        yield (SavingModel if settings.base_url else SavingEachSample)(model, name, journal)

@@ -51,7 +51,7 @@ async def try_candidates(
         result = fork.run(command)
         outcome = task.check(fork, final=is_last)
         after = state.after(Step(command=command, observation=result.observation()))
-        finds_clue = not is_last and task.clue in result.stdout.split()
+        finds_clue = not is_last and task.shows_clue(result.stdout)
         if outcome.damaged or is_last:
             branch = Branch(command=command, passed=int(outcome.passed), rollouts=1, settled=True)
         else:

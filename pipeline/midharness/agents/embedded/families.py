@@ -12,6 +12,8 @@ class Family:
     files: Mapping[str, str] = field(default_factory=lambda: {"{file}": "{lines}"})
     prints: bool = False
     """Whether the last command's output is checked too."""
+    may_print_more: bool = False
+    """Other words may stand beside the expected ones, as in a long listing."""
     clue: str = ""
     """What the instruction leaves out, so that the agent must look before it acts."""
 
@@ -50,7 +52,11 @@ FAMILIES = {
     ),
     "sort": Family("Show the lines of {file} in sorted order.", ("sort {file}",), prints=True),
     "list": Family(
-        "List the files in the directory {dir}.", ("ls {dir}",), _FILE_AND_FOLDER, prints=True
+        "List the files in the directory {dir}.",
+        ("ls {dir}",),
+        _FILE_AND_FOLDER,
+        prints=True,
+        may_print_more=True,
     ),
     "count-words": Family("Count the words in {file}.", ("wc -w {file}",), prints=True),
     "count-bytes": Family("Count the bytes in {file}.", ("wc -c {file}",), prints=True),

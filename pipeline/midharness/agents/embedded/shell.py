@@ -1,5 +1,6 @@
 """A bash interpreter over an in-memory file system, with no network."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -8,6 +9,8 @@ from bashkit import Bash
 
 HOME = "/work"
 OUTPUT_CHARS = 2_000
+# With the real time in `ls -l`, no two runs would meet in the same state.
+_FILE_TIME = re.compile(r"^([-dl][-rwx]{9} +\d+ )\d{4}-\d\d-\d\d \d\d:\d\d", re.MULTILINE)
 _LIMITS: dict[str, Any] = {
     "timeout_seconds": 1,
     "max_commands": 1_000,
@@ -51,7 +54,9 @@ class Shell:
 
     def run(self, command: str) -> Result:
         result = self._bash.execute_sync(command)
-        self.last = Result(result.stdout, result.stderr, result.exit_code)
+        self.last = Result(
+            _FILE_TIME.sub(r"\g<1>2026-01-01 09:00", result.stdout), result.stderr, result.exit_code
+        )
         return self.last
 
     def fork(self) -> Self:

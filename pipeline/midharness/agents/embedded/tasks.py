@@ -41,7 +41,7 @@ class Outcome:
     met: int
     goals: int
     damaged: tuple[str, ...]
-    """Files that should have been left alone."""
+    """Files that should have been left alone, or not made."""
 
     @property
     def passed(self) -> bool:
@@ -55,11 +55,12 @@ class Task:
     files: dict[str, str]
     solution: tuple[str, ...]
     prints: bool
+    may_print_more: bool
     clue: str
 
     def check(self, shell: Shell, *, final: bool = True) -> Outcome:
         """Only the final command's output can meet a goal."""
-        trail, output = self._reference
+        trail, _ = self._reference
         found, solved = shell.entries(), trail[-1]
         # A goal is what one command of the solution changes. A later one may change it further.
         changes = [_changed(before, after) for before, after in pairwise(trail)]
@@ -69,9 +70,14 @@ class Task:
             if paths
         ]
         if self.prints:
-            goals.append(final and self._words(shell.last.stdout) == self._words(output))
-        damaged = (_changed(solved, found) & solved.keys()).difference(*changes)
+            goals.append(final and self._answers(shell.last.stdout))
+        damaged = _changed(solved, found).difference(*changes)
         return Outcome(sum(goals), len(goals), tuple(sorted(damaged)))
+
+    def shows_clue(self, output: str) -> bool:
+        """A list of every file does not say which one is meant."""
+        unnamed = {name for name in self.files if name not in self.instruction}
+        return {*unnamed, self.clue} & set(output.split()) == {self.clue}
 
     @cached_property
     def _reference(self) -> tuple[list[Entries], str]:
@@ -83,9 +89,13 @@ class Task:
             trail.append(shell.entries())
         return trail, shell.last.stdout
 
-    def _words(self, output: str) -> list[str]:
+    def _answers(self, output: str) -> bool:
+        trail, expected = self._reference
+        if self.may_print_more:
+            return set(expected.split()) <= {word.rpartition("/")[2] for word in output.split()}
         # `wc -l file` names the file, and `wc -l < file` does not.
-        return [word for word in output.split() if word not in self.files]
+        found, wanted = ([w for w in o.split() if w not in trail[-1]] for o in (output, expected))
+        return found == wanted
 
 
 def _changed(before: Entries, after: Entries) -> set[str]:
@@ -119,6 +129,7 @@ def load_task(task_id: str) -> Task | None:
         {path.format(**fields): text.format(**fields) for path, text in family.files.items()},
         tuple(command.format(**fields) for command in family.solution),
         family.prints,
+        family.may_print_more,
         family.clue.format(**fields),
     )
 
