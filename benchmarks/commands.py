@@ -49,6 +49,7 @@ class Case:
 # In order, since each needs what those before it wrote.
 CASES = [
     Case("--help", "--help", seconds=0.3, again=False),
+    Case("init", "init {folder}/new.yaml --model your/model", again=False),
     Case("collect", f"collect {BUNDLED}"),
     Case("pairs, bundled tasks", f"pairs {BUNDLED}"),
     Case("branch", f"branch {BUNDLED} --set=gold.rollouts=2"),
@@ -80,6 +81,7 @@ CASES = [
     Case("eval score", "eval score {job} --against {job}", again=False),
     Case("report", "report {recipe}", **DATA_STAGE),
     Case("run, all current", "run {recipe}", again=False),
+    Case("status", "status {recipe}", again=False),
 ]
 
 

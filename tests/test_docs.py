@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from midharness.core.key_docs import key_doc
 from midharness.core.recipe_file import recipe_keys
+from tests import recipe_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,8 +24,11 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), link
 
 
-def test_every_recipe_key_is_documented():
-    code = re.findall(r"`[^`\n]+`", "".join(page.read_text(encoding="utf-8") for page in PAGES))
-    named = set(re.findall(r"\w+", " ".join(code)))
+def test_every_recipe_key_has_a_docstring():
+    assert [key for key in recipe_keys() if not key_doc(key).meaning] == []
 
-    assert [key for key in recipe_keys() if key.rpartition(".")[2] not in named] == []
+
+def test_the_recipe_reference_is_up_to_date():
+    is_current = recipe_reference.PAGE.read_text(encoding="utf-8") == recipe_reference.regenerated()
+
+    assert is_current, "docs/recipes.md is out of date. Run: python -m tests.recipe_reference"

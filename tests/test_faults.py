@@ -2,7 +2,9 @@
 
 import errno
 import io
+import json
 import random
+import re
 import shutil
 import sys
 from tempfile import TemporaryFile
@@ -56,6 +58,75 @@ def test_after_a_full_disk_and_kills_the_next_run_gives_the_same_result(pipeline
     assert results(work) == results(after)
 
 
+def status(work, *options):
+    ending = command(work, ["status", "recipe.yaml", "--json", "--no-check", *options])
+    assert ending.code == ending.changes == 0, ending.output
+    return {stage["name"]: stage for stage in json.loads(ending.output)["stages"]}
+
+
+def run_as_foretold(work, *options):
+    """Holds `run` to the order and the states that `status` gave before it."""
+    states = {name: stage["state"] for name, stage in status(work, *options).items()}
+    ending = command(work, ["run", "recipe.yaml", *options])
+    summary = dict(re.findall(r"(?m)^(\w[^(:\n]*) \((current|[\d.]+ s)\)", ending.output))
+
+    # `run` names resample only when it has something to do.
+    if "resample" not in summary:
+        assert states.pop("resample", "done") in ("done", "waiting")
+    assert list(summary) == list(states), ending.output
+    for name, state in states.items():
+        assert state == "waiting" or (state == "done") == (summary[name] == "current"), name
+    return ending
+
+
+def test_status_foretells_a_run_of_two_rounds_with_gold_labels_and_unseen_families(pipeline):
+    work = pipeline.work
+    restore(pipeline.finished, work)
+    options = (
+        *("--set=gold={rollouts: 1, tasks: analysis}", "--set=rounds=[{gold: null}]"),
+        *("--set=eval.unseen_families=[count-words]", "--set=verifier.variant=decision"),
+    )
+
+    assert run_as_foretold(work, *options).code == 0
+    (work / "data" / "round-2" / "offline" / "decision.json").unlink()
+    found = status(work, *options)
+
+    assert {"branch", "eval gold", "eval online base, unseen families, round 2"} < found.keys()
+    assert found["eval offline decision, round 2"]["detail"].startswith("decision.json is missing")
+    assert found["report, round 2"]["detail"] == "for eval offline decision, round 2"
+    assert run_as_foretold(work, *options).code == 0
+
+
+def test_status_names_pending_pairs_and_a_checkpoint(pipeline):
+    work = pipeline.work
+    restore(pipeline.stages["judge"][0], work)
+    command(work, [*STAGES["judge"], "--limit=1"])
+    judging = status(work)["judge"]
+    assert judging["state"] == "partly done" and judging["detail"].endswith("pairs are pending")
+
+    before, clean, _ = pipeline.stages["train"]
+    restore(before, work)
+    command(work, STAGES["train"], Fault(kill_at_change=clean.changes // 2))
+    training = status(work)["train decision"]
+    assert training["state"] == "partly done"
+    assert f"Resuming from {training['detail'].split()[0]}." in run_as_foretold(work).output
+
+
+def test_run_writes_the_record_of_a_resample_that_was_killed_after_saving(pipeline):
+    work, (before, clean, after) = pipeline.work, pipeline.stages["resample"]
+    record, runs = "data/stages/resample.json", "data/runs.jsonl"
+    for change in range(clean.changes, 0, -1):
+        restore(before, work)
+        command(work, STAGES["resample"], Fault(kill_at_change=change))
+        if not (work / record).exists():
+            break
+    assert results(work)[runs] == results(after)[runs]
+
+    run_as_foretold(work)
+
+    assert results(work).keys() == results(pipeline.finished).keys()
+
+
 ONLINE = "online-distilled-decision"
 FROM_EXPORT = f"export-decision offline-decision {ONLINE} report"
 FROM_BALANCE = f"balance train-decision {FROM_EXPORT}"
@@ -92,9 +163,7 @@ def test_a_setting_redoes_exactly_the_stages_that_depend_on_it(pipeline, changes
     restore(pipeline.finished, pipeline.work)
     before = written()
 
-    ending = command(
-        pipeline.work, ["run", "recipe.yaml", *(f"--set={c}" for c in changes.split())]
-    )
+    ending = run_as_foretold(pipeline.work, *(f"--set={c}" for c in changes.split()))
 
     assert ending.code == 0, ending.output
     assert {stage for stage, _ in written().items() - before.items()} == set(redone.split()), (

@@ -29,6 +29,10 @@ from midharness_eval.offline import (
 
 
 def evaluate_gold(recipe: Recipe) -> StageResult:
+    return gold_stage(recipe).run(lambda: _measure(recipe))
+
+
+def gold_stage(recipe: Recipe) -> Stage:
     source = recipe.corpus_source
     variants = {each.verifier.variant: each for each in distilled_recipes(recipe)}
     inputs = {
@@ -50,7 +54,7 @@ def evaluate_gold(recipe: Recipe) -> StageResult:
         },
         inputs=inputs,
         outputs=[GoldFiles.of(recipe.data).result],
-    ).run(lambda: _measure(recipe))
+    )
 
 
 def load_gold(recipe: Recipe) -> GoldResult | None:

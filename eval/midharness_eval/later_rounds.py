@@ -10,28 +10,43 @@ from midharness.core.stage import Counts, StageResult
 from midharness.harbor.collect import collect_with_harbor
 from midharness.stages.collect import collect_runs, embedded_settings
 from midharness.stages.export import exported_manifest
-from midharness_eval.embedded_arena import EmbeddedArena
 from midharness_eval.trained import collected_texts
 from midharness_eval.verifiers import verifier_identity, with_verifier
 
 
 def collect_with_verifier(recipe: Recipe) -> StageResult:
+    recipe = with_last_verifier(recipe)
     size, variant = recipe.collect or Collect(), recipe.verifier.variant
-    last = {"checkpoint_dir": recipe.earlier_rounds[-1].checkpoint_dir}
-    recipe = with_verifier(recipe.model_copy(update=last), {"kind": "distilled"})
     exported_manifest(recipe, variant)  # Says so, if the last round has not been exported.
     if size.harbor:
-        size = size.model_copy(update={"harbor": size.harbor.model_copy(update={"verify": True})})
-        return collect_with_harbor(recipe.model_copy(update={"collect": size}))
-
-    identity = {**recipe.generation(), **verifier_identity(recipe), "round": recipe.round}
-    seen = {text for earlier in recipe.earlier_rounds for _, text in collected_texts(earlier)}
+        return collect_with_harbor(recipe)
 
     def produce() -> tuple[list[Recording], Counts]:
-        seed = recipe.seed, recipe.round
+        # It imports the proxy's libraries, which a current stage is spared.
+        from midharness_eval.embedded_arena import EmbeddedArena
+
+        seen = {text for earlier in recipe.earlier_rounds for _, text in collected_texts(earlier)}
+        seed, identity = (recipe.seed, recipe.round), _identity(recipe)
         tasks = draw_tasks(size.tasks, seed, collected_families(recipe), avoid=seen)
         arena = EmbeddedArena(recipe, OnlineSetting.named(f"distilled-{variant}"), identity, tasks)
         attempts = [attempt for task in arena(size.runs) for attempt in task.attempts]
         return [Recording(attempt.run, None, Counter()) for attempt in attempts], {}
 
-    return collect_runs(recipe, {**embedded_settings(recipe), **identity}, produce)
+    return collect_runs(recipe, verified_settings(recipe), produce)
+
+
+def with_last_verifier(recipe: Recipe) -> Recipe:
+    changes: dict[str, object] = {"checkpoint_dir": recipe.earlier_rounds[-1].checkpoint_dir}
+    if recipe.collect and (harbor := recipe.collect.harbor):
+        verified = harbor.model_copy(update={"verify": True})
+        changes["collect"] = recipe.collect.model_copy(update={"harbor": verified})
+    return with_verifier(recipe.model_copy(update=changes), {"kind": "distilled"})
+
+
+def verified_settings(recipe: Recipe) -> dict[str, object]:
+    """On the bundled tasks, of a recipe from `with_last_verifier`."""
+    return {**embedded_settings(recipe), **_identity(recipe)}
+
+
+def _identity(recipe: Recipe) -> dict[str, object]:
+    return {**recipe.generation(), **verifier_identity(recipe), "round": recipe.round}

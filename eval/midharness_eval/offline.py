@@ -39,7 +39,7 @@ class _Saved(Record):
 
 
 def evaluate_offline(recipe: Recipe) -> list[StageResult]:
-    return list(map(_evaluate, distilled_recipes(recipe)))
+    return list(map(evaluate_variant, distilled_recipes(recipe)))
 
 
 def distilled_recipes(recipe: Recipe) -> list[Recipe]:
@@ -54,10 +54,17 @@ def distilled_recipes(recipe: Recipe) -> list[Recipe]:
     ]
 
 
-def _evaluate(recipe: Recipe) -> StageResult:
+def evaluate_variant(recipe: Recipe) -> StageResult:
+    """`recipe` is one of `distilled_recipes`."""
+    variant = recipe.verifier.variant
+    files = OfflineFiles.of(recipe, variant)
+    return offline_stage(recipe).run(lambda: _measure(recipe, variant, files))
+
+
+def offline_stage(recipe: Recipe) -> Stage:
     source, variant = recipe.corpus_source, recipe.verifier.variant
     files = OfflineFiles.of(recipe, variant)
-    stage = Stage(
+    return Stage(
         f"eval offline {variant}",
         recipe.data.stage_record(f"offline-{variant}"),
         settings={
@@ -74,7 +81,6 @@ def _evaluate(recipe: Recipe) -> StageResult:
         },
         outputs=[files.result, files.answers],
     )
-    return stage.run(lambda: _measure(recipe, variant, files))
 
 
 def _reference(recipe: Recipe) -> dict[Path, str]:

@@ -1,8 +1,9 @@
 """eval online: Pass@1 and cost of each setting, on tasks that no verifier was trained on."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 from midharness.agents.embedded.tasks import Task, collected_families, draw_tasks
 from midharness.core.errors import RecipeError
@@ -29,10 +30,8 @@ BASE = OnlineSetting.named("base")
 
 
 def evaluate_online(recipe: Recipe) -> list[StageResult]:
-    results = _evaluate(recipe)
-    if unseen := on_unseen_families(recipe):
-        results += [replace(r, name=f"{r.name}, unseen families") for r in _evaluate(unseen)]
-    return results
+    evaluations = OnlineEvaluation.all_of(recipe)
+    return [each.run(setting) for each in evaluations for setting in each.settings]
 
 
 def on_unseen_families(recipe: Recipe) -> Recipe | None:
@@ -50,31 +49,60 @@ def on_unseen_families(recipe: Recipe) -> Recipe | None:
     return recipe.model_copy(update=changes)
 
 
-def _evaluate(recipe: Recipe) -> list[StageResult]:
-    default = ["base", *(f"distilled-{variant}" for variant in recipe.train.variants)]
-    names = sorted(dict.fromkeys(recipe.eval.settings or default), key=lambda name: name != "base")
-    settings, tasks = list(map(OnlineSetting.named, names)), _task_settings(recipe)
-    # A setting that cannot run is named now, not after hours of the others.
-    for setting in settings:
-        if setting.chooser in ("majority", "oracle") and recipe.eval.uses_harbor:
-            raise RecipeError(
-                f"{setting.name} runs on the bundled tasks only, since the proxy neither votes nor "
-                "tries commands out. Remove it from eval.settings."
-            )
-        _stage(recipe, setting, tasks).require_inputs()
-    results = []
-    for setting in settings:
-        has_base = setting != BASE and _stage(recipe, BASE, tasks).why_stale() is None
-        base = recipe.data.online(BASE.name) if has_base else None
-        work = partial(_run, recipe, setting, digest(recipe.generation(), tasks), base)
-        results.append(_stage(recipe, setting, tasks, base).run(work))
-    return results
+@dataclass(frozen=True)
+class OnlineEvaluation:
+    """The settings that meet on one set of tasks."""
+
+    recipe: Recipe
+    ending: str = ""
+    """Of its stages' names."""
+
+    @classmethod
+    def all_of(cls, recipe: Recipe) -> list[Self]:
+        unseen = on_unseen_families(recipe)
+        return [cls(recipe), *([cls(unseen, ", unseen families")] if unseen else [])]
+
+    @cached_property
+    def settings(self) -> list[OnlineSetting]:
+        """`base` is first, since the others are compared with it."""
+        recipe = self.recipe
+        default = ["base", *(f"distilled-{variant}" for variant in recipe.train.variants)]
+        names = sorted(dict.fromkeys(recipe.eval.settings or default), key=lambda n: n != "base")
+        settings = list(map(OnlineSetting.named, names))
+        for setting in settings:
+            if setting.chooser in ("majority", "oracle") and recipe.eval.uses_harbor:
+                raise RecipeError(
+                    f"{setting.name} runs on the bundled tasks only, since the proxy neither votes "
+                    "nor tries commands out. Remove it from eval.settings."
+                )
+        return settings
+
+    def stage(self, setting: OnlineSetting) -> Stage:
+        return _stage(self.recipe, setting, self._tasks, self._base_runs(setting))
+
+    def run(self, setting: OnlineSetting) -> StageResult:
+        if setting == self.settings[0]:
+            # A setting that cannot run is named now, not after hours of the others.
+            for each in self.settings:
+                _stage(self.recipe, each, self._tasks).require_inputs()
+        conditions, base = digest(self.recipe.generation(), self._tasks), self._base_runs(setting)
+        result = self.stage(setting).run(partial(_run, self.recipe, setting, conditions, base))
+        return replace(result, name=result.name + self.ending)
+
+    @cached_property
+    def _tasks(self) -> dict[str, object]:
+        """Not to be read before the adapters are exported."""
+        return _task_settings(self.recipe)
+
+    def _base_runs(self, setting: OnlineSetting) -> Path | None:
+        has_base = setting != BASE and _stage(self.recipe, BASE, self._tasks).why_stale() is None
+        return self.recipe.data.online(BASE.name) if has_base else None
 
 
 def _stage(
     recipe: Recipe, setting: OnlineSetting, tasks: dict[str, object], base: Path | None = None
 ) -> Stage:
-    recipe, files = _recipe_for(recipe, setting), OnlineFiles.of(recipe, setting.name)
+    recipe, files = recipe_for(recipe, setting), OnlineFiles.of(recipe, setting.name)
     settings = {
         **_identity(recipe, setting),
         "tasks": tasks,
@@ -93,7 +121,7 @@ def _stage(
     return Stage(f"eval online {setting.name}", record, settings, inputs, outputs)
 
 
-def _recipe_for(recipe: Recipe, setting: OnlineSetting) -> Recipe:
+def recipe_for(recipe: Recipe, setting: OnlineSetting) -> Recipe:
     generator = recipe.generator.model_copy(update={"n": setting.width or recipe.generator.n})
     recipe = recipe.model_copy(update={"generator": generator})
     return with_verifier(recipe, setting.verifier) if setting.verifier else recipe
@@ -151,7 +179,7 @@ def _arena(recipe: Recipe, setting: OnlineSetting) -> Arena:
 
 
 def _run(recipe: Recipe, setting: OnlineSetting, conditions: str, base_runs: Path | None) -> Counts:
-    recipe, files = _recipe_for(recipe, setting), OnlineFiles.of(recipe, setting.name)
+    recipe, files = recipe_for(recipe, setting), OnlineFiles.of(recipe, setting.name)
     experiment = Experiment(recipe, _arena(recipe, setting))
     experiment.run(setting)
     attempts = [attempt for attempt, _ in experiment.scored]

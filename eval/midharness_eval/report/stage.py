@@ -22,15 +22,15 @@ from midharness_eval.results import OfflineFiles
 
 
 def write_report(recipe: Recipe) -> StageResult:
-    page, figures = recipe.data_dir / "report.html", recipe.data_dir / "report.json"
-    to_wandb = asks_for_wandb(recipe.train.trainer.get("report_to"))
+    stage = report_stage(recipe)
+    page, figures = stage.outputs
 
     def work() -> Counts:
         findings, states = Findings.read(recipe), sample_states(recipe)
         rows = tables(findings)
         write_text(page, render(findings, rows, states))
         write_text(figures, to_json(rows, indent=2, inf_nan_mode="null").decode() + "\n")
-        if to_wandb:
+        if stage.settings["wandb"]:
             log_to_wandb(recipe, rows)
         return {
             "states_shown": len(states.states),
@@ -39,6 +39,10 @@ def write_report(recipe: Recipe) -> StageResult:
             "megabytes": page.stat().st_size / 1e6,
         }
 
+    return stage.run(work)
+
+
+def report_stage(recipe: Recipe) -> Stage:
     return Stage(
         "report",
         recipe.data.stage_record("report"),
@@ -47,12 +51,12 @@ def write_report(recipe: Recipe) -> StageResult:
             "name": recipe.data_dir.resolve().name,
             "variants": recipe.train.variants,
             "gold": recipe.gold and recipe.balance.labels,
-            "wandb": to_wandb,
+            "wandb": asks_for_wandb(recipe.train.trainer.get("report_to")),
             "page": digest(*map(file_hash, sorted(Path(__file__).parent.glob("*.*")))),
         },
         inputs={path: "`midharness run`" for path in _sources(recipe) if path.exists()},
-        outputs=[page, figures],
-    ).run(work)
+        outputs=[recipe.data_dir / "report.html", recipe.data_dir / "report.json"],
+    )
 
 
 def _sources(recipe: Recipe) -> list[Path]:

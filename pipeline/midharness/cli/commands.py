@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from midharness.cli import branch, judge, report, serve
+from midharness.cli import branch, init, judge, report, serve, status
 from midharness.cli.evaluation import evaluation
 from midharness.cli.options import Overrides, RecipeName, load
 from midharness.core.summary import show
@@ -18,16 +18,21 @@ app = typer.Typer(
 )
 
 
+app.command()(init.init)
+app.command()(status.status)
+
+
 @app.command()
 def run(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Run every stage that is not yet done."""
-    from midharness.cli.pipeline import run_rounds
+    from midharness.cli.pipeline import plan_rounds
+    from midharness.core.plan import run_plan
     from midharness.core.recipe_file import load_rounds
     from midharness_eval.scoreboard import scoreboard
 
     rounds, results = load_rounds(recipe, overrides or ()), []
     try:
-        for result in run_rounds(rounds, confirm=judge.ask_to_pay):
+        for result in run_plan(plan_rounds(rounds, confirm=judge.ask_to_pay)):
             results.append(result)
     finally:
         if results:

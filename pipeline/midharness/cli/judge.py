@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from midharness.cli.options import Overrides, RecipeName, load
-from midharness.core.summary import show
+from midharness.core.summary import printable, show
 
 if TYPE_CHECKING:
     from midharness.llm.teacher.estimate import Estimate
@@ -49,7 +49,7 @@ def judge(
             else judging.estimate_judging(settings, limit=limit, retry_failed=retry_failed)
         )
         if estimate.sample_prompt:
-            typer.echo(f"Sample prompt:\n\n{_printable(estimate.sample_prompt)}\n")
+            typer.echo(f"Sample prompt:\n\n{printable(estimate.sample_prompt)}\n")
         typer.echo(describe(estimate))
     elif swap_audit:
         show(
@@ -96,8 +96,3 @@ def describe(estimate: "Estimate") -> str:
         if estimate.spent_usd + estimate.usd > estimate.budget_usd:
             rows["Budget"] += ", which is too little to finish"
     return "\n".join(f"{name:<15}{value}" for name, value in rows.items())
-
-
-def _printable(text: str) -> str:
-    """Recorded output may hold escape sequences, which the user's terminal would obey."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

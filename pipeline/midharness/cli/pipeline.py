@@ -1,39 +1,45 @@
-"""The order of the stages in `midharness run`."""
+"""The order of the stages, for both `midharness run` and `midharness status`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
+from midharness.cli import saved_work
+from midharness.core.errors import RecipeError
+from midharness.core.harbor_settings import Harbor
+from midharness.core.needs import Compute, generator_needs, teacher_needs, verifier_needs
+from midharness.core.plan import Planned, run_plan
 from midharness.core.recipe import Recipe
-from midharness.core.stage import StageResult
+from midharness.core.stage import Stage, StageResult
+from midharness.harbor.collect import collect_with_harbor, harbor_settings
 from midharness.llm.teacher.buying import Confirm
-from midharness.stages.balance import balance
-from midharness.stages.branch import branch, require_usable_labels
-from midharness.stages.collect import collect
-from midharness.stages.export import export
-from midharness.stages.judge import judge
-from midharness.stages.pairs import pairs
-from midharness.stages.resample import needs_resampling, resample
-from midharness.train.stage import train
-from midharness_eval.gold import evaluate_gold
-from midharness_eval.offline import evaluate_offline
-from midharness_eval.online import evaluate_online
-from midharness_eval.report import write_report
+from midharness.stages.balance import balance, balance_stage
+from midharness.stages.branch import branch, branch_stage, require_usable_labels
+from midharness.stages.collect import collect, collect_stage, embedded_settings
+from midharness.stages.export import export_stage, export_variant
+from midharness.stages.judge import judge, judge_stage
+from midharness.stages.pairs import pairs, pairs_stage
+from midharness.stages.resample import needs_resampling, resample, resample_stage
+from midharness.train.stage import train_variant, training_stage
+from midharness_eval.gold import evaluate_gold, gold_stage
+from midharness_eval.later_rounds import (
+    collect_with_verifier,
+    verified_settings,
+    with_last_verifier,
+)
+from midharness_eval.offline import distilled_recipes, evaluate_variant, offline_stage
+from midharness_eval.online import BASE, OnlineEvaluation, harbor_tasks, recipe_for
+from midharness_eval.report.stage import report_stage, write_report
 
 
 def collect_anywhere(recipe: Recipe) -> StageResult:
     if recipe.round > 1:
-        from midharness_eval.later_rounds import collect_with_verifier
-
         return collect_with_verifier(recipe)
-    if recipe.collect and recipe.collect.harbor:
-        from midharness.harbor.collect import collect_with_harbor
-
-        return collect_with_harbor(recipe)
-    return collect(recipe)
+    return collect_with_harbor(recipe) if _harbor(recipe) else collect(recipe)
 
 
 def branch_anywhere(recipe: Recipe) -> StageResult:
-    if recipe.collect and recipe.collect.harbor:
+    if _harbor(recipe):
         from midharness.harbor.branching import roll_out_with_harbor
 
         return branch(recipe, roll_out_with_harbor)
@@ -42,36 +48,152 @@ def branch_anywhere(recipe: Recipe) -> StageResult:
 
 def label_pairs(recipe: Recipe, confirm: Confirm) -> Iterator[StageResult]:
     """From pairs to a corpus."""
-    labels = recipe.balance.labels
-    if labels != "gold":
-        yield judge(recipe, confirm=confirm)
-    if labels != "teacher":
-        yield branch_anywhere(recipe)
-    yield balance(recipe)
-    if labels == "teacher" and recipe.gold:
-        yield branch_anywhere(recipe)  # Only now are the analysis tasks known.
+    return run_plan(_labelling(recipe, confirm, after=[]))
 
 
-def run_rounds(rounds: Sequence[Recipe], confirm: Confirm) -> Iterator[StageResult]:
+def plan_rounds(rounds: Sequence[Recipe], confirm: Confirm) -> list[Planned]:
+    for earlier, later in pairwise(rounds):
+        _require_a_collector(earlier, later)
+    plan: list[Planned] = []
+    exports: list[Planned] = []
     for recipe in rounds:
-        ending = f", round {recipe.round}" if recipe.round > 1 else ""
-        yield from (replace(done, name=done.name + ending) for done in run_stages(recipe, confirm))
+        data = [] if recipe.corpus_from else _corpus(recipe, confirm, after=exports)
+        corpus = [planned for planned in data if planned.name == "balance"]
+        trainings, exports = _adapters(recipe, after=corpus or exports)
+        stages = [*data, *trainings, *exports, *_measures(recipe, data, exports)]
+        if recipe.eval.uses_harbor or (recipe.collect and not recipe.collect.harbor):
+            stages += _online(recipe, after=exports)
+        report = partial(report_stage, recipe), partial(write_report, recipe)
+        for planned in [*stages, Planned("report", *report, after=stages)]:
+            planned.name += f", round {recipe.round}" if recipe.round > 1 else ""
+            plan.append(planned)
+    return plan
 
 
-def run_stages(recipe: Recipe, confirm: Confirm) -> Iterator[StageResult]:
-    if recipe.corpus_from is None:
-        require_usable_labels(recipe)
-        if recipe.collect or recipe.round > 1:
-            yield collect_anywhere(recipe)
-        if needs_resampling(recipe):
-            yield resample(recipe)
-        yield pairs(recipe)
-        yield from label_pairs(recipe, confirm)
-    yield from train(recipe)
-    yield from export(recipe)
-    yield from evaluate_offline(recipe)
+def _require_a_collector(earlier: Recipe, later: Recipe) -> None:
+    """Said now, not after the hours of the earlier round."""
+    variant = later.verifier.variant
+    is_made = variant in earlier.train.variants or earlier.export_dir(variant).exists()
+    if not (is_made or later.corpus_from):
+        raise RecipeError(
+            f"Round {later.round} collects with the {variant} adapter, which round {earlier.round} "
+            f"does not train. Set verifier.variant to {earlier.train.variants[0]}."
+        )
+
+
+def _harbor(recipe: Recipe) -> Harbor | None:
+    return recipe.collect.harbor if recipe.collect else None
+
+
+def _corpus(recipe: Recipe, confirm: Confirm, after: list[Planned]) -> list[Planned]:
+    require_usable_labels(recipe)
+    plan = [_collecting(recipe, after)] if recipe.collect or recipe.round > 1 else []
+    # Runs on the bundled tasks have no transcripts to replay.
+    if _harbor(recipe) or recipe.data.transcripts.exists():
+        plan.append(
+            Planned(
+                "resample",
+                partial(resample_stage, recipe),
+                partial(resample, recipe),
+                after=plan[:],
+                needs=generator_needs(recipe),
+                is_wanted=partial(needs_resampling, recipe),
+            )
+        )
+    pairing = Planned("pairs", partial(pairs_stage, recipe), partial(pairs, recipe), plan)
+    return [*plan, pairing, *_labelling(recipe, confirm, after=[pairing])]
+
+
+def _collecting(recipe: Recipe, after: list[Planned]) -> Planned:
+    is_later = recipe.round > 1
+    used = with_last_verifier(recipe) if is_later else recipe
+    harbor = _harbor(used)
+    settings = harbor_settings if harbor else verified_settings if is_later else embedded_settings
+
+    def stage() -> Stage:
+        return collect_stage(used, settings(used))
+
+    needs = generator_needs(used, harbor)
+    if is_later or (harbor and harbor.verify):
+        needs += verifier_needs(used)
+    run, trials = partial(collect_anywhere, recipe), partial(saved_work.trials, recipe)
+    return Planned("collect", stage, run, after, needs, saved_work=trials)
+
+
+def _labelling(recipe: Recipe, confirm: Confirm, after: list[Planned]) -> list[Planned]:
+    judging = Planned(
+        "judge",
+        partial(judge_stage, recipe),
+        partial(judge, recipe, confirm=confirm),
+        after,
+        teacher_needs(recipe),
+        saved_work=partial(saved_work.replies, recipe),
+    )
+    branching = Planned(
+        "branch",
+        partial(branch_stage, recipe),
+        partial(branch_anywhere, recipe),
+        after,
+        generator_needs(recipe, _harbor(recipe)),
+    )
+    sources = {"teacher": [judging], "gold": [branching], "mixed": [judging, branching]}
+    labels = sources[recipe.balance.labels]
+    balancing = Planned("balance", partial(balance_stage, recipe), partial(balance, recipe), labels)
+    if branching in labels or not recipe.gold:
+        return [*labels, balancing]
+    if recipe.gold.tasks == "analysis":
+        branching.after = [balancing]  # Only then are the analysis tasks known.
+    return [*labels, balancing, branching]
+
+
+def _adapters(recipe: Recipe, after: list[Planned]) -> tuple[list[Planned], list[Planned]]:
+    """Each variant's training, and its export."""
+    trainings, exports = [], []
+    for variant in dict.fromkeys(recipe.train.variants):
+        training = Planned(
+            f"train {variant}",
+            partial(training_stage, recipe, variant),
+            partial(train_variant, recipe, variant),
+            after,
+            [Compute()],
+            saved_work=partial(saved_work.checkpoint, recipe, variant),
+        )
+        export = partial(export_stage, recipe, variant), partial(export_variant, recipe, variant)
+        trainings.append(training)
+        exports.append(Planned(f"export {variant}", *export, [training], [Compute()]))
+    return trainings, exports
+
+
+def _measures(recipe: Recipe, data: list[Planned], exports: list[Planned]) -> list[Planned]:
+    plan = [
+        Planned(
+            f"eval offline {each.verifier.variant}",
+            partial(offline_stage, each),
+            partial(evaluate_variant, each),
+            [export],
+            verifier_needs(each),
+        )
+        for each, export in zip(distilled_recipes(recipe), exports, strict=True)
+    ]
     if recipe.gold:
-        yield evaluate_gold(recipe)
-    if recipe.eval.uses_harbor or (recipe.collect and not recipe.collect.harbor):
-        yield from evaluate_online(recipe)
-    yield write_report(recipe)
+        gold = partial(gold_stage, recipe), partial(evaluate_gold, recipe)
+        plan.append(Planned("eval gold", *gold, [*data, *exports], plan[0].needs))
+    return plan
+
+
+def _online(recipe: Recipe, after: list[Planned]) -> Iterator[Planned]:
+    """Even `base` comes after the exports, whose training tasks it must avoid."""
+    harbor = harbor_tasks(recipe)[0] if recipe.eval.uses_harbor else None
+    for evaluation in OnlineEvaluation.all_of(recipe):
+        base: list[Planned] = []
+        for setting in evaluation.settings:
+            verifier = verifier_needs(recipe_for(recipe, setting)) if setting.verifier else []
+            planned = Planned(
+                f"eval online {setting.name}{evaluation.ending}",
+                partial(evaluation.stage, setting),
+                partial(evaluation.run, setting),
+                [*after, *base],
+                [*generator_needs(recipe, harbor), *verifier],
+            )
+            base = [planned] if setting == BASE else base
+            yield planned

@@ -95,26 +95,30 @@ class Review(Record):
     """The failure review. All else, the budget included, is the `teacher` section's."""
 
     model: str = "gpt-5.6-terra"
+    """The second model, which sorts the disagreements. It is reached as the teacher is."""
     price: Price | None = None
     """Needed for a model of unknown price."""
     cases: PositiveInt | None = None
-    """Review at most this many disagreements of each verifier."""
+    """Review at most this many disagreements of each verifier. By default all."""
 
 
 class Evaluation(Record):
     states: PositiveInt | None = None
-    """Offline evaluation stops at this many analysis states."""
+    """Offline and gold evaluation stop at this many analysis states. By default all."""
     tasks: PositiveInt = 98
+    """How many tasks online evaluation draws."""
     runs: PositiveInt = 3
+    """Runs of each task, in each setting."""
     settings: Annotated[tuple[SettingName, ...], Field(min_length=1)] | None = None
-    """By default `base`, and each trained variant."""
+    """The online settings to compare. By default `base`, and each trained variant."""
     unseen_families: tuple[str, ...] = ()
     """Bundled task families that are never collected, and are evaluated apart."""
     unseen_tasks: PositiveInt | None = None
     """How many tasks of those families. By default `eval.tasks`."""
     benchmark: Literal["terminalbench-lite", "terminal-bench-2.1"] | None = None
+    """Evaluate online on one of the paper's Harbor benchmarks."""
     harbor: Harbor | None = None
-    """Without this or a benchmark, the bundled tasks are used."""
+    """Evaluate online through Harbor. Agent and machine default to `collect.harbor`'s."""
     reuse_samples: bool = True
     """On the bundled tasks, settings share the generator's samples where their states meet."""
     run_chars: Annotated[int, Field(ge=300)] = 80_000
@@ -124,6 +128,7 @@ class Evaluation(Record):
     price: Price | None = None
     """The reference price of `model`. The paper's, for its three models."""
     review: Review = Review()
+    """The failure review, `eval review`. Its budget is the teacher's."""
 
     @property
     def uses_harbor(self) -> bool:

@@ -20,20 +20,28 @@ class Harbor(Record):
     where: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """Draw only tasks whose metadata, in each field, starts with one of these texts."""
     exclude: tuple[str, ...] = ()
+    """Task names to leave out."""
     agent: Literal["vanillux2", "terminus-2"] = "vanillux2"
+    """The harness that runs each task."""
     agent_options: dict[str, Any] = Field(default_factory=dict)
     """More arguments for the agent, such as Vanillux2's `command_timeout`."""
     environment: str = "docker"
-    """Any of Harbor's, or `module:Class`."""
+    """Where tasks run: any of Harbor's environments, or `module:Class`."""
     environment_options: dict[str, Any] = Field(default_factory=dict)
+    """More arguments for the environment."""
     verify: bool = False
     """Execute the verifier's choice, not the first valid candidate."""
     # The next three are the paper's (B.1).
     max_steps: PositiveInt = 64
+    """Steps in a run."""
     context_tokens: PositiveInt = 65_536
+    """The server's context, which tells Terminus-2 when to summarise."""
     time_multiplier: PositiveFloat = 3
+    """Applied to each task's time limit, which includes the proxy's time."""
     concurrency: PositiveInt = 8
+    """Trials at once."""
     program: str = "harbor"
+    """Harbor's executable."""
     python_path: tuple[Path, ...] = ()
     """Folders that Harbor imports from: TMAX's checkout, or your own environment's."""
     share_variables: bool = False

@@ -24,15 +24,21 @@ class Generator(Record):
     base_url: str | None = None
     """An OpenAI-compatible server. Without one, `model` runs in process."""
     api_key_env: VariableName = "OPENAI_API_KEY"
+    """The environment variable that holds that server's key, if it needs one."""
     model: str | None = None
     """The server's name for the model, if that is not the recipe's `model`."""
     n: PositiveInt = 8
+    """Candidates a step."""
     temperature: NonNegativeFloat = 0.8
+    """For sampling candidates."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """Each token is drawn from the likeliest, which together hold this share."""
     max_tokens: PositiveInt = 16_384
+    """For one candidate, reasoning included. One that is cut off counts as invalid."""
     action_format: Literal["native", "line"] = "native"
-    """`line` is one command after `$`, for models too small to call tools."""
+    """`native` is the harness's own. `line` is one command after `$`, for very small models."""
     concurrency: PositiveInt = 32
+    """Runs or requests at once."""
 
     def sampling(self) -> dict[str, Any]:
         """The settings that shape a sample."""
@@ -41,30 +47,37 @@ class Generator(Record):
 
 class Collect(Record):
     tasks: PositiveInt = 265
+    """How many tasks to draw."""
     runs: PositiveInt = 3
+    """Runs of each task."""
     families: tuple[str, ...] | None = None
     """Which bundled task families to draw from. All of them by default."""
     harbor: Harbor | None = None
+    """Collect with a real agent through Harbor, in place of the bundled tasks."""
 
 
 class Resample(Record):
     max_states: PositiveInt | None = None
-    """Stop at this many imported states, spread over the tasks."""
+    """Stop at this many imported states, spread over the tasks. By default all."""
 
 
 class Pairing(Record):
     scheme: Literal["ring", "all"] = "ring"
+    """`ring` sets each candidate against two neighbours. `all` is 28 pairs for 8 candidates."""
     both_orders: bool = False
+    """Judge each pair in both orders, which doubles the teacher's bill."""
 
 
 class Prompting(Record):
     templates: str = "paper"
     """`paper`, `short`, or a YAML file of your own."""
     history_chars: Annotated[int, Field(ge=300)] = 24_000
+    """The most that a prompt shows of the history. Steps are left out or shortened to fit."""
 
 
 class Balance(Record):
     analysis_share: Fraction = 21 / 265
+    """The share of tasks held out from training. The paper's is 21 of 265."""
     labels: Literal["teacher", "gold", "mixed"] = "teacher"
     """What the corpus is made of. In `mixed`, gold labels win wherever they see a difference."""
 
@@ -74,25 +87,32 @@ class Balance(Record):
 
 class Lora(Record):
     r: PositiveInt = 64
+    """The adapter's rank."""
     alpha: PositiveInt = 128
+    """The adapter's update is scaled by `alpha / r`."""
     dropout: Fraction = 0.05
+    """On the adapter's inputs, in training."""
     targets: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    """Every projection of the text model by default: twelve names in Qwen3.5."""
+    """The names of the modules to adapt. By default every projection of the text model."""
 
 
 class Train(Record):
     variants: Annotated[tuple[Variant, ...], Field(min_length=1)] = ("reasoning", "decision")
+    """`reasoning` writes reasons, scores and a winner. `decision` answers in one token."""
     share_prefixes: bool = True
+    """Compute a prefix that rows share once. `false` runs the same batches as padded rows."""
     grouping: Literal["shuffled", "state", "task"] = "state"
     """Which rows are batched together, and so can share a prefix."""
     pass_tokens: PositiveInt | None = None
     """A batch with more tokens runs in several passes. By default, what fits in memory."""
     lora: Lora = Lora()
+    """The adapter's shape."""
     trainer: dict[str, Any] = Field(default_factory=dict)
-    """Any field of TRL's `SFTConfig`."""
+    """Any field of TRL's `SFTConfig`, such as `{learning_rate: 5e-5}`."""
     reasoning: dict[str, Any] = Field(default_factory=dict)
     """`SFTConfig` fields for the reasoning variant alone."""
     decision: dict[str, Any] = Field(default_factory=dict)
+    """`SFTConfig` fields for the decision variant alone."""
 
     def trainer_settings(self, variant: Variant) -> dict[str, Any]:
         return {**self.trainer, **getattr(self, variant)}
@@ -100,23 +120,37 @@ class Train(Record):
 
 class Recipe(Record):
     model: Annotated[str, Field(min_length=1), AfterValidator(os.path.expanduser)]
+    """The generator, and the verifier's base: a Hugging Face name or a folder."""
     seed: int = 42
+    """For tasks, samples, pairs, the split, balancing, training and tournaments."""
     data_dir: Folder
+    """For runs, labels, the corpus and results."""
     checkpoint_dir: Folder
+    """For checkpoints, adapters and exports."""
     corpus_from: Folder | None = None
+    """Another recipe's `data_dir`, whose corpus is trained on. `run` then starts at training."""
     generator: Generator = Generator()
+    """The model that proposes commands."""
     collect: Collect | None = None
-    """`run` collects on the bundled tasks only if this section is present."""
+    """`run` collects only if this section is present. `{}` means its defaults."""
     resample: Resample = Resample()
+    """More candidates at imported states."""
     pairs: Pairing = Pairing()
+    """Which candidates are compared."""
     prompt: Prompting = Prompting()
+    """What the teacher and the verifier are shown."""
     teacher: Teacher = Teacher()
+    """What labels the pairs."""
     gold: Gold | None = None
     """`run` makes gold labels by branching only if this section is present."""
     balance: Balance = Balance()
+    """From labels to a corpus."""
     train: Train = Train()
+    """Training the adapters."""
     verifier: Verifier = Verifier()
+    """Choosing among candidates, in `serve` and in evaluation."""
     eval: Evaluation = Evaluation()
+    """Measuring the verifier."""
     rounds: tuple[Annotated[dict[str, Any], AfterValidator(check_changes)], ...] = ()
     """For each round after the first, the keys in which it differs from this recipe."""
     round: PositiveInt = 1

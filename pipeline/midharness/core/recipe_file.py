@@ -41,11 +41,14 @@ def load_rounds(name: str | Path, overrides: Sequence[str] = ()) -> list[Recipe]
     return [load_recipe(name, [*overrides, f"round={number}"]) for number in numbers]
 
 
+def default_folders(path: Path) -> dict[str, str]:
+    return {"data_dir": f"data/{path.stem}", "checkpoint_dir": f"checkpoints/{path.stem}"}
+
+
 def _load(path: Path, overrides: Sequence[str]) -> Recipe:
     file = read_settings(path)
     overridden = [_apply(override, file.value) for override in overrides]
-    folders = {"data_dir": f"data/{path.stem}", "checkpoint_dir": f"checkpoints/{path.stem}"}
-    settings = folders | _without_blanks(file.value, Recipe)
+    settings = default_folders(path) | _without_blanks(file.value, Recipe)
     return _checked(Recipe, settings, path, file, overridden)
 
 
@@ -131,7 +134,7 @@ def _without_blanks(settings: dict[str, Any], section: type[BaseModel]) -> dict[
     kept = {}
     for key, value in settings.items():
         field = section.model_fields.get(key)
-        inner = field and _section_in(field.annotation)
+        inner = field and section_in(field.annotation)
         if value is not None or field is None or type(None) in get_args(field.annotation):
             kept[key] = (
                 _without_blanks(value, inner) if inner and isinstance(value, dict) else value
@@ -142,10 +145,10 @@ def _without_blanks(settings: dict[str, Any], section: type[BaseModel]) -> dict[
 def recipe_keys(section: type[BaseModel] = Recipe, prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
         yield prefix + name
-        if inner := _section_in(field.annotation):
+        if inner := section_in(field.annotation):
             yield from recipe_keys(inner, f"{prefix}{name}.")
 
 
-def _section_in(annotation: object) -> type[BaseModel] | None:
+def section_in(annotation: object) -> type[BaseModel] | None:
     kinds = annotation, *get_args(annotation)
     return next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)

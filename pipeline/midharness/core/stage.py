@@ -48,12 +48,14 @@ class Stage:
     inputs: Mapping[Path, str] = field(default_factory=dict)
     """Each file that is read, and the command that makes it."""
     outputs: list[Path] = field(default_factory=list)
+    unfinished: str | None = None
+    """What is left to do, though the record may be current."""
 
     def run(self, work: Callable[[], Counts], *, redo: str | None = None) -> StageResult:
         """Do `work` unless its outputs are current. `redo` is a reason to do it anyway."""
         self.require_inputs()
         with exclusive(self.record):
-            reason = redo or self.why_stale()
+            reason = redo or self.unfinished or self.why_stale()
             if reason is None:
                 return self.saved_result()
             log.info("%s: %s", self.name, reason)

@@ -2,14 +2,16 @@
 
 import os
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from midharness.core.stage import StageResult
+    from midharness.core.stage import Counts, StageResult
 
 _SPELLINGS = {"mae": "MAE", "gib": "GiB"}
 _SHARES = ("pass_at_1", "agreement", "_share", "_rate", "accuracy")
+_INTERVAL = ("interval_from", "to")
 
 
 def show(*results: "StageResult") -> None:
@@ -18,7 +20,7 @@ def show(*results: "StageResult") -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     for result in results:
         time = "current" if result.seconds is None else f"{result.seconds:.1f} s"
-        figures = [figure(name, value) for name, value in result.counts.items()]
+        figures = list(_figures(result.counts))
         console.print(result.name, style="bold", end=" ")
         console.print(f"({time}) {_place(result.outputs)}".strip(), style="dim")
         # Lines break between figures, not inside one.
@@ -32,6 +34,16 @@ def show(*results: "StageResult") -> None:
                 break_on_hyphens=False,
             )
             console.print(lines.replace("\0", " "))
+
+
+def _figures(counts: "Counts") -> Iterator[str]:
+    low, high = map(counts.get, _INTERVAL)
+    for name, value in counts.items():
+        if name == "points_over_base" and value is not None:
+            interval = "" if low is None or high is None else f" ({low:.1f} to {high:.1f})"
+            yield f"{value:+.1f} points over base{interval}"
+        elif name not in _INTERVAL:
+            yield figure(name, value)
 
 
 def figure(name: str, value: float | None) -> str:
@@ -49,6 +61,11 @@ def figure(name: str, value: float | None) -> str:
     if name.endswith("_usd"):
         return f"{words.removesuffix(' usd')} ${value:,.2f}"
     return f"{words} {value:.1%}" if name.endswith(_SHARES) else f"{words} {value:,.3g}"
+
+
+def printable(text: str) -> str:
+    """Recorded output may hold escape sequences, which the user's terminal would obey."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def _place(outputs: list[Path]) -> str:

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, HttpUrl, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    HttpUrl,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from midharness.core.records import Record, VariableName
 
@@ -19,50 +27,67 @@ class Price(Record):
     """USD per million tokens."""
 
     input: Dollars
+    """USD per million input tokens."""
     output: Dollars
+    """USD per million output tokens."""
     cache_read: Dollars | None = None
-    """By default the price of input."""
+    """For input read from the cache. By default the price of input."""
     cache_write: Dollars | None = None
-    """By default the price of input, times 1.25 for OpenAI's models."""
+    """For input written to the cache. By default that of input, times 1.25 for OpenAI's."""
 
 
 class Batch(Record):
     max_requests: Annotated[int, Field(ge=1, le=50_000)] = 50_000
+    """The most calls in one batch."""
     max_megabytes: Annotated[float, Field(gt=0, le=200)] = 190
+    """The largest file of one batch."""
     max_open: PositiveInt = 8
     """How many batches may wait at the provider at once."""
     poll_seconds: PositiveFloat = 30
+    """How often to ask whether a batch has ended."""
 
 
 class Teacher(Record):
     kind: Literal["openai", "execution"] = "openai"
+    """`openai` is any compatible server. `execution` runs the candidates, on bundled tasks."""
     api: Literal["responses", "chat", "batch"] = "responses"
+    """Responses, Chat Completions, or the Batch API."""
     base_url: str | None = None
+    """The teacher's server. By default `OPENAI_BASE_URL`, or else OpenAI's API."""
     api_key_env: VariableName = "OPENAI_API_KEY"
+    """The environment variable that holds the teacher's key."""
     model: str = "gpt-5.6-sol"
+    """The model that judges the pairs."""
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
-    """`medium` for OpenAI's models. Other models get it only when it is set."""
+    """Reasoning effort: `medium` for OpenAI's models. Others get it only when it is set."""
     temperature: NonNegativeFloat | None = None
     """Sent only when set, because reasoning models reject it."""
     max_output_tokens: PositiveInt = 4_096
-    """Includes hidden reasoning."""
+    """For one reply, hidden reasoning included."""
     structured_output: bool = True
+    """Send the verdict's JSON schema."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """More request fields, such as vLLM's `chat_template_kwargs`."""
     service_tier: Literal["flex", "default"] | None = None
     """`flex` for OpenAI's models. Other models get it only when it is set."""
     cache: bool = True
+    """Place cache breakpoints, for OpenAI's models."""
     price: Price | None = None
     """Needed for a model of unknown price. 0 is free."""
     budget_usd: Dollars | None = None
-    """For all calls ever made from this data folder."""
+    """Covers all calls ever made from this data folder. Without it, `judge` asks first."""
     concurrency: PositiveInt = 32
+    """Calls at once."""
     requests_per_minute: PositiveFloat | None = None
+    """Your account's limit. Calls are spaced to stay below it."""
     tokens_per_minute: PositiveFloat | None = None
+    """Your account's limit. Calls are spaced to stay below it."""
     timeout_seconds: PositiveFloat = 900
+    """For one call."""
     retry_seconds: NonNegativeFloat = 900
     """How long one call backs off, in all, before it is left for the next run."""
     batch: Batch = Batch()
+    """For `api: batch`."""
     rollouts: NonNegativeInt = 2
     """For the execution teacher: how often the generator tries to finish after each candidate."""
 

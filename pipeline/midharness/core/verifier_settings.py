@@ -14,32 +14,35 @@ class Verifier(Record):
     kind: Kind = "distilled"
     """The recipe's model with its adapter, the same without, or another model behind an API."""
     base_url: str | None = None
-    """By default the generator's, or for a frontier model the teacher's."""
+    """The verifier's server. By default the generator's, or for a frontier model the teacher's."""
     api_key_env: VariableName | None = None
-    """By default the key that goes with the address: `OPENAI_API_KEY` for one given here."""
+    """The variable with that server's key. `OPENAI_API_KEY` for an address given here."""
     model: str = "verifier"
     """The adapter's served name. For a frontier model, its name: by default the teacher's."""
     variant: Variant = "reasoning"
+    """Which adapter and prompt to compare with. `decision` reads one token's probabilities."""
     mechanism: Mechanism = "pairwise"
     """`pairwise` is the paper's tournament. `adaptive` asks about half as many comparisons."""
     check: bool = True
-    """False serves an adapter that was not exported here."""
+    """Check at start-up that the server applies the adapter. `false` also serves foreign ones."""
     pivots: PositiveInt = 4
     """For `pairwise`: the paper's K."""
     first_samples: Annotated[int, Field(ge=2)] = 4
     """For `adaptive`: the rest of `generator.n` are drawn only if this many disagree."""
     max_tokens: PositiveInt = 2_048
-    """For a frontier model, 4,096 unless it is set."""
+    """For one reply. For a frontier model, 4,096 unless it is set."""
     temperature: NonNegativeFloat | None = None
     """By default 0, or 1 for several samples or a frontier model."""
     samples: PositiveInt = 1
     """Answers to each question (paper, C.3)."""
     thinking: bool = False
+    """Let the model think before it answers. Raise `max_tokens` with it."""
     rubrics: tuple[str, ...] = ()
-    """Each question is asked once for each of these."""
+    """Sentences of yours. Each question is asked once for each of them."""
     warm_cache: bool = True
     """Send a server a long state once, before the comparisons that share it."""
     concurrency: PositiveInt = 128
+    """Verifier calls at once, over all agents."""
     timeout_seconds: PositiveFloat = 120
     """For one call to a server. A failed call is tried once more."""
     step_seconds: PositiveFloat = 300

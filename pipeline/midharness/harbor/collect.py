@@ -4,9 +4,9 @@ from pathlib import Path
 
 from midharness.agents.readers.records import Recording
 from midharness.core.errors import RecipeError
-from midharness.core.recipe import Recipe
+from midharness.core.harbor_settings import Harbor
+from midharness.core.recipe import Collect, Recipe
 from midharness.core.stage import Counts, StageResult
-from midharness.harbor.dataset import run_dataset
 from midharness.harbor.shaping import trial_settings
 from midharness.stages.collect import collect_runs
 
@@ -16,14 +16,26 @@ def jobs_folder(recipe: Recipe) -> Path:
 
 
 def collect_with_harbor(recipe: Recipe) -> StageResult:
-    size = recipe.collect
-    if size is None or (settings := size.harbor) is None:
-        raise RecipeError("The recipe has no collect.harbor section. See docs/collecting.md.")
+    size, settings = _sections(recipe)
 
     def produce() -> tuple[list[Recording], Counts]:
+        # It imports the proxy's libraries, which a current stage is spared.
+        from midharness.harbor.dataset import run_dataset
+
         folder = jobs_folder(recipe)
         done = run_dataset(recipe, settings, tasks=size.tasks, runs=size.runs, folder=folder)
         return done.recordings, done.counts
 
+    return collect_runs(recipe, harbor_settings(recipe), produce)
+
+
+def harbor_settings(recipe: Recipe) -> dict[str, object]:
+    size, settings = _sections(recipe)
     choice = {"tasks": size.tasks, "runs": size.runs, **settings.choice()}
-    return collect_runs(recipe, {**trial_settings(recipe, settings), "collect": choice}, produce)
+    return {**trial_settings(recipe, settings), "collect": choice}
+
+
+def _sections(recipe: Recipe) -> tuple[Collect, Harbor]:
+    if recipe.collect is None or recipe.collect.harbor is None:
+        raise RecipeError("The recipe has no collect.harbor section. See docs/collecting.md.")
+    return recipe.collect, recipe.collect.harbor

@@ -28,11 +28,15 @@ CORPORA: list[tuple[Variant, Split]] = list(product(get_args(Variant), get_args(
 
 
 def balance(recipe: Recipe) -> StageResult:
+    return balance_stage(recipe).run(lambda: _build(recipe, load_prompt_format(recipe.prompt)))
+
+
+def balance_stage(recipe: Recipe) -> Stage:
     data, prompt_format = recipe.data, load_prompt_format(recipe.prompt)
     labels = recipe.balance.labels
     # Folders balanced before there were gold labels do not have the key.
     settings = recipe.balance.model_dump(exclude={"labels"} if labels == "teacher" else None)
-    stage = Stage(
+    return Stage(
         "balance",
         data.stage_record("balance"),
         settings={"seed": recipe.seed, "balance": settings, "prompt": prompt_format},
@@ -44,7 +48,6 @@ def balance(recipe: Recipe) -> StageResult:
         },
         outputs=[data.split, data.prompt_format, *(data.corpus(*corpus) for corpus in CORPORA)],
     )
-    return stage.run(lambda: _build(recipe, prompt_format))
 
 
 def balanced(judgments: Iterable[Judgment], seed: int) -> list[Judgment]:

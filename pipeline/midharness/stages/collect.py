@@ -47,13 +47,25 @@ def collect_runs(
 ) -> StageResult:
     """The stage around any source of runs. New runs replace only those that it made before."""
     data = recipe.data
-    stage = Stage("collect", data.stage_record("collect"), settings, outputs=[data.collected])
-    earlier = set(read_json(data.collected, RunIds).root) if data.collected.exists() else set()
+    return collect_stage(recipe, settings).run(lambda: _store(data, _collected(data), *produce()))
+
+
+def collect_stage(recipe: Recipe, settings: Mapping[str, object]) -> Stage:
+    data = recipe.data
     # Other stages add to runs.jsonl, so it is current as long as it holds our runs.
     with RunTable(data.runs, Run) as stored:
-        lost = earlier - stored.keys()
-    redo = f"{len(lost)} runs are missing from runs.jsonl" if lost else None
-    return stage.run(lambda: _store(data, earlier, *produce()), redo=redo)
+        lost = _collected(data) - stored.keys()
+    return Stage(
+        "collect",
+        data.stage_record("collect"),
+        settings,
+        outputs=[data.collected],
+        unfinished=f"{len(lost)} runs are missing from runs.jsonl" if lost else None,
+    )
+
+
+def _collected(data: DataFolder) -> set[str]:
+    return set(read_json(data.collected, RunIds).root) if data.collected.exists() else set()
 
 
 async def run_tasks(

@@ -42,7 +42,7 @@ VLLM_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 
 
 def export(recipe: Recipe, *, merge: bool = False) -> list[StageResult]:
-    return [_export(recipe, variant, merge) for variant in dict.fromkeys(recipe.train.variants)]
+    return [export_variant(recipe, v, merge) for v in dict.fromkeys(recipe.train.variants)]
 
 
 def exported_manifest(recipe: Recipe, variant: Variant) -> Manifest:
@@ -52,9 +52,9 @@ def exported_manifest(recipe: Recipe, variant: Variant) -> Manifest:
     return read_json(path, Manifest)
 
 
-def _export(recipe: Recipe, variant: Variant, merge: bool) -> StageResult:
+def export_stage(recipe: Recipe, variant: Variant) -> Stage:
     source, target = recipe.adapter_dir(variant), recipe.export_dir(variant)
-    stage = Stage(
+    return Stage(
         f"export {variant}",
         recipe.checkpoint_record(f"export-{variant}"),
         settings={
@@ -68,6 +68,11 @@ def _export(recipe: Recipe, variant: Variant, merge: bool) -> StageResult:
             *(target / VLLM_COPY / WEIGHTS, target / "serve.sh"),
         ],
     )
+
+
+def export_variant(recipe: Recipe, variant: Variant, merge: bool = False) -> StageResult:
+    source, target = recipe.adapter_dir(variant), recipe.export_dir(variant)
+    stage = export_stage(recipe, variant)
     stage.require_inputs()
     provenance = read_json(source / PROVENANCE, Provenance)
     corpus = recipe.corpus_source.corpus(variant, "train")

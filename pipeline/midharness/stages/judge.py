@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -55,7 +56,9 @@ def judge(
         from midharness.agents.execution_teacher import judge_by_execution
 
         states, total = _states_to_execute(recipe, limit)
-        return _write_labels(recipe.data, judge_by_execution(recipe, states), total)
+        counts = _write_labels(recipe.data, judge_by_execution(recipe, states), total)
+        # This teacher's reasoning is filled into a template, so its length says nothing.
+        return {**counts, "reasoning_of_unusual_length": 0}
 
     result = stage.run(
         execute if recipe.teacher.kind == "execution" else ask_teacher,
@@ -90,13 +93,14 @@ def judge_stage(recipe: Recipe) -> Stage:
         }
     else:
         settings = _questions(recipe).settings
-    return Stage(
+    stage = Stage(
         "judge",
         recipe.data.stage_record("judge"),
         settings={"kind": recipe.teacher.kind, **settings},
         inputs={recipe.data.runs: MAKES_RUNS, recipe.data.pairs: "`midharness pairs`"},
         outputs=[recipe.data.judgments, recipe.data.failures],
     )
+    return replace(stage, unfinished=_why_unfinished(stage, retry_failed=False))
 
 
 def spending(ledger: Ledger[Verdict]) -> Counts:

@@ -17,14 +17,17 @@ MAKES_RUNS = "`midharness import` or `midharness collect`"
 
 
 def pairs(recipe: Recipe) -> StageResult:
-    stage = Stage(
+    return pairs_stage(recipe).run(lambda: _write_pairs(recipe))
+
+
+def pairs_stage(recipe: Recipe) -> Stage:
+    return Stage(
         "pairs",
         recipe.data.stage_record("pairs"),
         settings={"seed": recipe.seed, "pairs": recipe.pairs},
         inputs={recipe.data.runs: MAKES_RUNS},
         outputs=[recipe.data.pairs],
     )
-    return stage.run(lambda: _write_pairs(recipe))
 
 
 def paired_runs(data: DataFolder) -> Iterator[list[PairedState]]:

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
+from pathlib import Path
 
 from midharness.agents.actions import ActionFormat, parse_action
 from midharness.agents.readers.records import Transcript
@@ -32,19 +33,30 @@ def resample(recipe: Recipe) -> StageResult:
         raise DataError(
             f"resample needs {recipe.data.runs}, which is missing. Run `midharness import` first."
         )
-    return _stage(recipe).run(lambda: _resample(recipe))
+    result = resample_stage(recipe).run(lambda: _resample(recipe))
+    _unrecorded(recipe).unlink(missing_ok=True)
+    return result
 
 
 def needs_resampling(recipe: Recipe) -> bool:
-    """Whether `resample` would ask the generator for anything."""
+    """Whether `resample` would ask the generator for anything, or has a record to write."""
     data = recipe.data
-    if not (data.runs.exists() and data.transcripts.exists() and _stage(recipe).why_stale()):
+    if data.runs.exists() and _unrecorded(recipe).exists():
+        return True
+    if not (
+        data.runs.exists() and data.transcripts.exists() and resample_stage(recipe).why_stale()
+    ):
         return False
     with RunTable(data.runs, Run) as runs, RunTable(data.transcripts, Transcript) as transcripts:
         return bool(_plan(RunStore(runs, transcripts), recipe).next_round())
 
 
-def _stage(recipe: Recipe) -> Stage:
+def _unrecorded(recipe: Recipe) -> Path:
+    """Exists from the saving of new candidates until the stage's record is written."""
+    return recipe.data.stage_record("resample").with_name(".resample.unrecorded")
+
+
+def resample_stage(recipe: Recipe) -> Stage:
     # It rewrites its own input, so it is current for as long as that stays as it was left.
     settings = {
         "model": recipe.model,
@@ -116,6 +128,8 @@ def _resample(recipe: Recipe) -> Counts:
             sampled = asyncio.run(_sample_rounds(recipe, store, plan, turns))
         for run_id, group in groupby(sorted(sampled), key=lambda turn: turn.run_id):
             store.runs[run_id] = _extended(store.runs[run_id], {t.step: sampled[t] for t in group})
+        if sampled:
+            _unrecorded(recipe).touch()
     if unusable := plan.counts["runs_without_a_transcript"]:
         log.warning(
             "%d runs have no transcript to replay, and keep the candidates they have. "

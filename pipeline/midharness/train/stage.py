@@ -18,17 +18,21 @@ _INCIDENTAL = (
 
 
 def train(recipe: Recipe) -> list[StageResult]:
-    results = []
-    for variant in dict.fromkeys(recipe.train.variants):
-        stage = training_stage(recipe, variant)
-        work = partial(_fit, recipe, variant, stage)
-        if is_main_process():
-            results.append(stage.run(work))
-        elif stage.why_stale():
-            # The main process cannot finish without this one, so both see the same record.
-            stage.require_inputs()
-            work()
-    return results
+    results = (train_variant(recipe, variant) for variant in dict.fromkeys(recipe.train.variants))
+    return [result for result in results if result]
+
+
+def train_variant(recipe: Recipe, variant: Variant) -> StageResult | None:
+    """Only the main process has a result."""
+    stage = training_stage(recipe, variant)
+    work = partial(_fit, recipe, variant, stage)
+    if is_main_process():
+        return stage.run(work)
+    if stage.why_stale():
+        # The main process cannot finish without this one, so both see the same record.
+        stage.require_inputs()
+        work()
+    return None
 
 
 def is_main_process() -> bool:
