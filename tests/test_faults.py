@@ -95,6 +95,8 @@ def test_status_foretells_a_run_of_two_rounds_with_gold_labels_and_unseen_famili
     assert found["eval offline decision, round 2"]["detail"].startswith("decision.json is missing")
     assert found["report, round 2"]["detail"] == "for eval offline decision, round 2"
     assert run_as_foretold(work, *options).code == 0
+    finished = command(work, ["status", "recipe.yaml", "--no-check", *options]).output
+    assert re.search(r"Next: midharness serve .* --set=round=2\n", finished), finished
 
 
 def test_status_names_pending_pairs_and_a_checkpoint(pipeline):

@@ -63,7 +63,8 @@ def _next_command(
     words = shlex.join(arguments)
     first = next((each for each in standings if each.state != "done"), None)
     if first is None:
-        return f"midharness serve {words}"
+        last_round = f" --set=round={len(recipe.rounds) + 1}" if recipe.rounds else ""
+        return f"midharness serve {words}{last_round}"
     if first.state != "blocked":
         return f"midharness run {words}"
     lacks_runs = first.planned.name == "pairs" and not recipe.data.runs.exists()

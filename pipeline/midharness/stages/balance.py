@@ -34,8 +34,9 @@ def balance(recipe: Recipe) -> StageResult:
 def balance_stage(recipe: Recipe) -> Stage:
     data, prompt_format = recipe.data, load_prompt_format(recipe.prompt)
     labels = recipe.balance.labels
-    # Folders balanced before there were gold labels do not have the key.
-    settings = recipe.balance.model_dump(exclude={"labels"} if labels == "teacher" else None)
+    # Folders balanced before there were gold labels or a `min_gap` do not have those keys.
+    unset = {"labels"} if labels == "teacher" else None
+    settings = recipe.balance.model_dump(exclude=unset, exclude_none=True)
     return Stage(
         "balance",
         data.stage_record("balance"),
