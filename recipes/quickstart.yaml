@@ -5,7 +5,7 @@ generator:
   max_tokens: 24
   concurrency: 64
 collect:
-  tasks: 300
+  tasks: 344
   runs: 1
 pairs:
   both_orders: true   # free with this teacher, and it cancels position bias within a batch
@@ -14,21 +14,23 @@ prompt:
   history_chars: 600
 teacher:
   kind: execution
+balance:
+  min_gap: 2          # two commands that both fail teach a small model little
 train:
-  # Few steps must do here, so the optimizer forgets the first, large gradients quickly.
-  lora: {r: 16, alpha: 32, dropout: 0}
+  # A large alpha with a small rate lets the zero-started half of each adapter learn faster.
+  lora: {r: 64, alpha: 1536, dropout: 0}
   trainer:
-    learning_rate: 6e-4
-    adam_beta2: 0.9
+    learning_rate: 1e-4
+    adam_beta2: 0.95
     max_grad_norm: 0.3
     warmup_steps: 4
     per_device_train_batch_size: 8
     gradient_accumulation_steps: 1
-  reasoning: {max_steps: 40}   # enough to learn the format, not the judgment
+  reasoning: {max_steps: 30}   # enough to learn the format, not the judgment
   decision: {num_train_epochs: 2}
 verifier:
   max_tokens: 80
 eval:
   states: 10
-  tasks: 63
+  tasks: 43
   runs: 1

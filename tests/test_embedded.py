@@ -8,9 +8,10 @@ import pytest
 
 from midharness.agents.embedded.agent import Agent
 from midharness.agents.embedded.branching import oracle
+from midharness.agents.embedded.drawing import collected_families, draw_tasks
 from midharness.agents.embedded.families import FAMILIES
 from midharness.agents.embedded.shell import Entry, Shell
-from midharness.agents.embedded.tasks import collected_families, draw_tasks, load_task
+from midharness.agents.embedded.tasks import load_task
 from midharness.agents.execution_teacher import judge_state
 from midharness.core.errors import RecipeError
 from midharness.core.recipe import Generator, Pairing

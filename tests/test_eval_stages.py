@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from fastapi import Response
 
-from midharness.agents.embedded.tasks import draw_tasks
+from midharness.agents.embedded.drawing import draw_tasks
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.eval_settings import OnlineSetting
 from midharness.core.files import read_jsonl, write_json, write_jsonl
@@ -241,6 +241,21 @@ def test_the_table_gives_each_settings_share_of_the_oracles_gain(online):
     assert [rows[f"`{name}`"][0] for name in ("base", "oracle")] == ["0.0%", "100.0%"]
     assert rows["`majority`"][2] == "0%" and rows["`distilled-decision`"][2:] == ["100%", "3.0"]
     assert rows["`adaptive-decision`"][2:] == ["100%", "2.0"]
+
+
+def test_an_earlier_adapters_results_are_not_shown(online):
+    evaluate_online(export(online("base", "adaptive-decision")))
+
+    found = outcomes(export(online("base", "distilled-decision"), weights="2"))
+
+    assert list(found) == ["base", "distilled-decision"]
+
+
+def test_a_trained_on_family_is_refused_as_unseen(online):
+    recipe = export(online("base", unseen_families=["copy"]), ["copy-123456789"])
+
+    with pytest.raises(RecipeError, match="trained on copy"):
+        evaluate_online(recipe)
 
 
 def test_unseen_families_are_evaluated_apart(online):

@@ -16,7 +16,7 @@ from midharness.core.errors import ModelError
 from midharness.core.files import file_hash
 from midharness.judging.prompts import load_prompt_format
 from midharness.stages.adapter_files import WEIGHTS
-from midharness.stages.export import export, exported_manifest
+from midharness.stages.export import export, export_variant, exported_manifest
 from midharness.train.stage import train
 from tests.training import adapter, tiny_recipe
 
@@ -68,6 +68,16 @@ def test_the_serve_command_carries_the_rank_and_a_text_only_adapter_as_it_is(rec
     command = shlex.split((folder / "serve.sh").read_text())
     assert command[-4:] == ["--max-lora-rank", "64", "--lora-modules", f"verifier={folder}"]
     assert not any("language_model" in key for key in load_file(folder / WEIGHTS))
+
+
+def test_the_serve_command_also_has_the_other_trained_variant(recipe):
+    shutil.copytree(recipe.adapter_dir("reasoning"), recipe.adapter_dir("decision"))
+    both = recipe.train.model_copy(update={"variants": ("reasoning", "decision")})
+
+    export_variant(recipe.model_copy(update={"train": both}), "reasoning")
+
+    command = shlex.split((recipe.export_dir("reasoning") / "serve.sh").read_text())
+    assert command[-1] == f"verifier-decision={recipe.export_dir('decision')}"
 
 
 def test_a_base_with_a_vision_tower_gets_keys_that_name_its_real_modules(tmp_path, tiny_qwen):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from fastapi import Response
 
-from midharness.agents.embedded.tasks import draw_tasks
+from midharness.agents.embedded.drawing import draw_tasks
 from midharness.cli.pipeline import label_pairs
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.files import read_jsonl, write_jsonl

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from midharness.agents.embedded.drawing import collected_families, draw_tasks
 from midharness.agents.embedded.families import FAMILIES
-from midharness.agents.embedded.tasks import collected_families, draw_tasks
 from midharness.core.errors import DataError, RecipeError
 from midharness.core.recipe_file import load_recipe, load_rounds
 from midharness.stages.judge import judge
@@ -20,13 +20,23 @@ from tests.training import adapter, adapter_error, tiny_recipe
 def recipe_file(folder, rounds):
     path = folder / "mine.yaml"
     path.write_text(
-        json.dumps({"model": "m", "collect": {"tasks": 9, "runs": 2}, "rounds": rounds})
+        json.dumps(
+            {
+                "model": "m",
+                "collect": {"tasks": 9, "runs": 2},
+                "train": {"lora": {"r": 2}},
+                "rounds": rounds,
+            }
+        )
     )
     return path
 
 
 def test_a_round_has_its_own_folders_and_changes_and_set_has_the_last_word(tmp_path):
-    path = recipe_file(tmp_path, [{"collect": {"tasks": 4}, "seed": 1}, {"collect.runs": 1}])
+    path = recipe_file(
+        tmp_path,
+        [{"collect": {"tasks": 4}, "seed": 1}, {"collect": {"runs": 1}, "gold": {}, "train": None}],
+    )
 
     rounds = load_rounds(path, ["seed=7"])
 
@@ -36,6 +46,7 @@ def test_a_round_has_its_own_folders_and_changes_and_set_has_the_last_word(tmp_p
         (9, 1, 7),
     ]
     third = rounds[2]
+    assert third.gold and third.train.lora.r == 2
     assert third.data.runs == Path("data/mine/round-3/runs.jsonl")
     assert third.data.ledger == Path("data/mine/ledger.jsonl")
     assert third.earlier_adapter("decision") == Path("checkpoints/mine/round-2/decision")
@@ -45,9 +56,11 @@ def test_a_round_has_its_own_folders_and_changes_and_set_has_the_last_word(tmp_p
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"train": {"lora": {"r": 8}}}, "cannot change train.lora.r"),
+        ({"train": {"lora": {"r": 8}}}, "cannot change train.lora"),
         ({"model": "other"}, "cannot change model"),
-        ({"colect": {"tasks": 1}}, "Did you mean collect"),
+        ({"colect": {"tasks": 1}}, r"line \d+: colect .* Did you mean collect"),
+        ({"collect": None}, "no tasks to collect on"),
+        ({"corpus_from": "elsewhere"}, "nothing new to train on"),
     ],
 )
 def test_a_mistake_in_a_later_round_is_named_before_the_first_starts(tmp_path, change, message):

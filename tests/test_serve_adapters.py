@@ -90,6 +90,24 @@ async def test_the_check_allows_rounding_and_names_what_else_is_wrong(
 
 
 @synchronous
+async def test_a_server_started_for_the_other_variant_has_this_one_under_a_longer_name(recipe):
+    def script(body):
+        probes = exported_manifest(recipe, "decision").probes
+        probe = next(probe for probe in probes if probe.messages == body["messages"])
+        other = [value + (-1) ** n for n, value in enumerate(probe.adapted)]
+        values = {"verifier": other, "verifier-decision": probe.adapted}.get(
+            body["model"], probe.base
+        )
+        return completion([say("A")], dict(zip(probe.tokens, values, strict=True)))
+
+    async with (
+        ModelServer(script).running() as server,
+        open_verifier(changed(recipe, "generator", base_url=server.url)) as verifier,
+    ):
+        assert verifier.adapter == "verifier-decision"
+
+
+@synchronous
 async def test_an_adapter_passes_the_check_and_decides_adaptively(recipe):
     async with open_verifier(recipe, mechanism="adaptive") as verifier:
         selection = await verifier.choose(State.start("t", "List."), ["ls", "pwd", "id"], seed=0)

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
-from midharness.core.records import Pair, Variant, Verdict
+from midharness.core.records import Answer, Pair, Variant, Verdict
 from midharness_eval import bootstrap
 from midharness_eval.results import (
     Agreement,
-    Answer,
     OfflineResult,
     PairAnswers,
     ScoreDistribution,

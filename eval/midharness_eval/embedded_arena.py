@@ -1,7 +1,6 @@
 """Attempts at the bundled tasks."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -9,25 +8,25 @@ from functools import cached_property
 
 from midharness.agents.embedded.agent import Agent
 from midharness.agents.embedded.branching import oracle
+from midharness.agents.embedded.families import TASKS_VERSION
 from midharness.agents.embedded.tasks import Task
 from midharness.agents.verifier import Verifier
-from midharness.core.concurrency import bounded_map
+from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import ModelError
 from midharness.core.eval_settings import OnlineSetting
 from midharness.core.gold_settings import Gold
 from midharness.core.ids import digest
 from midharness.core.journal import Journal
-from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
 from midharness.core.records import Run, State
-from midharness.harbor.outages import verifier_outage
-from midharness.judging.tournament import Selection, first_runnable
+from midharness.judging.tournament import Selection, first_runnable, majority
 from midharness.llm.generator import open_generator
 from midharness.llm.model import Model, PromptTooLong
+from midharness.serve.outages import verifier_outage
 from midharness.serve.verifiers import open_verifier, shared_model
 from midharness_eval.attempts import Attempt, AttemptedTask, Retry
+from midharness_eval.metering import Metered
 from midharness_eval.results import Tournament
-from midharness_eval.sampling import Metered
 from midharness_eval.task_labels import bundled_labels
 
 
@@ -69,7 +68,7 @@ class EmbeddedArena:
 
     @cached_property
     def _tag(self) -> str:
-        return digest(self.identity, self.recipe.eval.reuse_samples)[:8]
+        return digest(self.identity, TASKS_VERSION, self.recipe.eval.reuse_samples)[:8]
 
     def _plan(self, task: Task, number: int, retry: Retry | None) -> _Plan:
         seed, name = self.recipe.seed, f"{task.task_id}__{self._tag}"
@@ -87,15 +86,14 @@ class EmbeddedArena:
                 verifier = await stack.enter_async_context(open_verifier(recipe))
             local = shared_model(recipe, verifier) if verifier else None
             generator = await stack.enter_async_context(open_generator(sampling, local))
-            bar = stack.enter_context(progress_bar(f"running {self.setting.name}", len(plans)))
 
             async def play(plan: _Plan) -> Attempt:
                 attempt = await self._attempt(plan, generator, verifier)
                 journal.append(attempt)
-                bar.advance()
                 return attempt
 
-            return await bounded_map(play, plans, recipe.generator.concurrency)
+            doing = f"running {self.setting.name}"
+            return await map_with_bar(doing, play, plans, recipe.generator.concurrency)
 
     async def _attempt(self, plan: _Plan, generator: Model, verifier: Verifier | None) -> Attempt:
         meter, task, steps = Metered(generator), plan.task, list[Tournament]()
@@ -150,11 +148,3 @@ class EmbeddedArena:
         if cause := verifier_outage(selection.calls, selection.fallback):
             raise ModelError(f"{cause} Finished runs are kept, and this one is not scored.")
         return selection
-
-
-def majority(candidates: Sequence[str | None]) -> Selection:
-    """The command sampled most often, or the earliest of several such."""
-    votes = Counter(command for command in candidates if command is not None)
-    if not votes:
-        return first_runnable(candidates)
-    return Selection(candidates.index(votes.most_common(1)[0][0]), {})

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from midharness.core.records import Pair, Record, Variant, Verdict, Winner
+from midharness.core.records import Answer, Pair, Record, Variant, Verdict, Winner
 from midharness.judging.gold import Branch, gold_winner
 from midharness.judging.pairing import PairedState, distinct_valid
 from midharness.judging.tournament import Outcome, win_rates
 from midharness_eval import bootstrap
 from midharness_eval.agreement import RESAMPLES
-from midharness_eval.results import Answer, Estimate, winner
+from midharness_eval.results import Estimate, winner
 
 Answers = Mapping[str, Answer]
 """One judge's, by pair."""

@@ -2,16 +2,16 @@
 
 from collections import Counter
 
-from midharness.agents.embedded.tasks import collected_families, draw_tasks
+from midharness.agents.embedded.drawing import collected_families, draw_tasks
 from midharness.agents.readers.records import Recording
 from midharness.core.eval_settings import OnlineSetting
 from midharness.core.recipe import Collect, Recipe
 from midharness.core.stage import Counts, StageResult
-from midharness.harbor.collect import collect_with_harbor
+from midharness.harbor.collect import collect_with_harbor, harbor_settings
 from midharness.stages.collect import collect_runs, embedded_settings
 from midharness.stages.export import exported_manifest
 from midharness_eval.trained import collected_texts
-from midharness_eval.verifiers import verifier_identity, with_verifier
+from midharness_eval.verifiers import adapter_hash, verifier_identity, with_verifier
 
 
 def collect_with_verifier(recipe: Recipe) -> StageResult:
@@ -19,7 +19,7 @@ def collect_with_verifier(recipe: Recipe) -> StageResult:
     size, variant = recipe.collect or Collect(), recipe.verifier.variant
     exported_manifest(recipe, variant)  # Says so, if the last round has not been exported.
     if size.harbor:
-        return collect_with_harbor(recipe)
+        return collect_with_harbor(recipe, adapter_hash(recipe, variant))
 
     def produce() -> tuple[list[Recording], Counts]:
         # It imports the proxy's libraries, which a current stage is spared.
@@ -44,7 +44,9 @@ def with_last_verifier(recipe: Recipe) -> Recipe:
 
 
 def verified_settings(recipe: Recipe) -> dict[str, object]:
-    """On the bundled tasks, of a recipe from `with_last_verifier`."""
+    """Of a recipe from `with_last_verifier`."""
+    if recipe.collect and recipe.collect.harbor:
+        return harbor_settings(recipe, adapter_hash(recipe, recipe.verifier.variant))
     return {**embedded_settings(recipe), **_identity(recipe)}
 
 

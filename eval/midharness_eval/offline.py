@@ -6,15 +6,14 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from midharness.core.concurrency import bounded_map
+from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError
 from midharness.core.eval_settings import CHOOSERS
 from midharness.core.files import read_jsonl, write_json, write_jsonl
 from midharness.core.ids import digest
 from midharness.core.journal import Journal
-from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
-from midharness.core.records import Judgment, Record, Run, Variant, Verdict
+from midharness.core.records import Answer, Judgment, Record, Run, Variant, Verdict
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.core.verifier_settings import Verifier
 from midharness.judging.pairing import PairedState, pair_up
@@ -25,7 +24,7 @@ from midharness.stages.corpus import read_column
 from midharness.stages.pairs import MAKES_RUNS
 from midharness.stages.splitting import read_split
 from midharness_eval.agreement import Ring, measure
-from midharness_eval.results import Answer, OfflineFiles, OfflineResult, PairAnswers, VerifierName
+from midharness_eval.results import OfflineFiles, OfflineResult, PairAnswers, VerifierName
 from midharness_eval.trained import TrainedTasks
 from midharness_eval.verifiers import verifier_identity, with_verifier
 
@@ -144,19 +143,17 @@ async def ask_verifiers(recipe: Recipe, states: Sequence[PairedState]) -> dict[s
             return saved
         async with open_verifier(recipe) as distilled:
             zero_shot = replace(distilled, adapter=None)
-            with progress_bar(f"eval offline {distilled.variant}", len(waiting)) as bar:
 
-                async def ask(paired: PairedState) -> None:
-                    pairs = [pair for pair in paired.pairs if pair.pair_id not in saved]
-                    commands = list(map(paired.commands, pairs))
-                    before = await zero_shot.compare(paired.state, commands)
-                    after = await distilled.compare(paired.state, commands)
-                    for pair, first, second in zip(pairs, before, after, strict=True):
-                        saved[pair.pair_id] = {"zero_shot": first, "distilled": second}
-                        journal.append(_Saved(pair_id=pair.pair_id, answers=saved[pair.pair_id]))
-                    bar.advance()
+            async def ask(paired: PairedState) -> None:
+                pairs = [pair for pair in paired.pairs if pair.pair_id not in saved]
+                commands = list(map(paired.commands, pairs))
+                before = await zero_shot.compare(paired.state, commands)
+                after = await distilled.compare(paired.state, commands)
+                for pair, first, second in zip(pairs, before, after, strict=True):
+                    saved[pair.pair_id] = {"zero_shot": first, "distilled": second}
+                    journal.append(_Saved(pair_id=pair.pair_id, answers=saved[pair.pair_id]))
 
-                await bounded_map(ask, waiting, STATES_AT_ONCE)
+            await map_with_bar(f"eval offline {distilled.variant}", ask, waiting, STATES_AT_ONCE)
     return saved
 
 

@@ -5,16 +5,18 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
-from midharness.agents.embedded.tasks import Task, collected_families, draw_tasks
+from midharness.agents.embedded.drawing import collected_families, draw_tasks
+from midharness.agents.embedded.families import TASKS_VERSION
+from midharness.agents.embedded.tasks import Task, family_of
 from midharness.core.errors import RecipeError
 from midharness.core.eval_settings import BENCHMARKS, OnlineSetting
 from midharness.core.files import file_hash, read_jsonl, write_json, write_jsonl
+from midharness.core.folder import round_folder
 from midharness.core.gold_settings import Gold
 from midharness.core.harbor_settings import Harbor
 from midharness.core.ids import digest
 from midharness.core.recipe import Collect, Recipe
 from midharness.core.records import Run
-from midharness.core.rounds import folder_of
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.prompts import load_prompt_format
 from midharness.stages.adapter_files import MANIFEST
@@ -24,7 +26,7 @@ from midharness_eval.results import OnlineFiles, OnlineResult
 from midharness_eval.scaling import Experiment
 from midharness_eval.scoring import Ending
 from midharness_eval.trained import TrainedTasks, collected_texts, trained_task_ids
-from midharness_eval.verifiers import verifier_identity, with_verifier
+from midharness_eval.verifiers import adapter_hash, verifier_identity, with_verifier
 
 BASE = OnlineSetting.named("base")
 
@@ -41,7 +43,7 @@ def on_unseen_families(recipe: Recipe) -> Recipe | None:
         return None
     size = {"tasks": settings.unseen_tasks or settings.tasks, "unseen_families": ()}
     changes = {
-        "data_dir": folder_of(recipe.round, recipe.data.shared / "unseen-families", 1),
+        "data_dir": round_folder(recipe.data.shared / "unseen-families", recipe.round),
         "corpus_from": recipe.corpus_source.root,
         "collect": Collect(families=settings.unseen_families),
         "eval": settings.model_copy(update=size),
@@ -54,13 +56,18 @@ class OnlineEvaluation:
     """The settings that meet on one set of tasks."""
 
     recipe: Recipe
-    ending: str = ""
-    """Of its stages' names."""
+    is_unseen: bool = False
+    """Whether its families must be new to the adapters."""
+
+    @property
+    def ending(self) -> str:
+        """Of its stages' names."""
+        return ", unseen families" if self.is_unseen else ""
 
     @classmethod
     def all_of(cls, recipe: Recipe) -> list[Self]:
         unseen = on_unseen_families(recipe)
-        return [cls(recipe), *([cls(unseen, ", unseen families")] if unseen else [])]
+        return [cls(recipe), *([cls(unseen, is_unseen=True)] if unseen else [])]
 
     @cached_property
     def settings(self) -> list[OnlineSetting]:
@@ -92,7 +99,14 @@ class OnlineEvaluation:
     @cached_property
     def _tasks(self) -> dict[str, object]:
         """Not to be read before the adapters are exported."""
-        return _task_settings(self.recipe)
+        recipe = self.recipe
+        trained = set(map(family_of, trained_task_ids(recipe))) if self.is_unseen else set()
+        if seen := sorted(trained.intersection(collected_families(recipe))):
+            raise RecipeError(
+                f"The adapters were trained on {', '.join(seen)}, so those are not unseen. Take "
+                "them out of eval.unseen_families, or train again with `midharness run`."
+            )
+        return _task_settings(recipe)
 
     def _base_runs(self, setting: OnlineSetting) -> Path | None:
         has_base = setting != BASE and _stage(self.recipe, BASE, self._tasks).why_stale() is None
@@ -145,7 +159,8 @@ def _task_settings(recipe: Recipe) -> dict[str, object]:
     if recipe.eval.uses_harbor:
         harbor, _ = harbor_tasks(recipe)
         return {**settings, **harbor.choice(), **harbor.conduct()}
-    return {**settings, "drawn": digest([task.task_id for task in _bundled_tasks(recipe)])}
+    drawn = [task.task_id for task in _bundled_tasks(recipe)]
+    return {**settings, "drawn": digest(drawn), "version": TASKS_VERSION}
 
 
 def _bundled_tasks(recipe: Recipe) -> list[Task]:
@@ -189,6 +204,9 @@ def _run(recipe: Recipe, setting: OnlineSetting, conditions: str, base_runs: Pat
     result = OnlineResult(
         setting=setting.name,
         conditions=conditions,
+        adapter_sha256=adapter_hash(recipe, recipe.verifier.variant)
+        if setting.is_distilled
+        else None,
         scores=scores.model_copy(update={"pass_at_k": None}) if setting.best_of else scores,
         difference=scoring.difference(endings, base),
         breakdowns=scoring.breakdowns(endings, base, experiment.labels),

@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from midharness.core.files import R, read_json, read_jsonl
 from midharness.core.recipe import Recipe
-from midharness.core.records import Pair, Record, Run, Text, Variant, Verdict, Winner
+from midharness.core.records import Answer, Pair, Record, Run, Text, Variant, Verdict, Winner
 from midharness.judging.calls import Call, Usage
+from midharness_eval.verifiers import adapter_hash
 
 VerifierName = Literal["zero_shot", "distilled"]
-Answer = Verdict | float | None
-"""A reasoning verifier's verdict, a decision-only one's probability of A, or an invalid reply."""
 Category = Literal[
     "candidate_semantics",
     "execution_feasibility",
@@ -164,6 +163,7 @@ class OnlineResult(Record):
     setting: str
     conditions: str = ""
     """Equal for results of the same generator and tasks, which alone can be compared."""
+    adapter_sha256: str | None = None
     scores: Scores
     difference: Estimate | None
     """In Pass@1 from `base`, paired by task. None for `base`, or without it."""
@@ -251,10 +251,15 @@ def load_review(recipe: Recipe, variant: Variant) -> Review | None:
 
 
 def load_online(recipe: Recipe) -> list[OnlineResult]:
-    """Every setting that has finished under the latest conditions, `base` first."""
+    """Every setting that has finished under the latest conditions and adapters, `base` first."""
     paths = (recipe.data_dir / "online").glob("*/result.json")
     results = [read_json(p, OnlineResult) for p in sorted(paths, key=lambda p: p.stat().st_mtime)]
-    comparable = [result for result in results if result.conditions == results[-1].conditions]
+    adapters = {None, *(adapter_hash(recipe, variant) for variant in get_args(Variant))}
+    comparable = [
+        result
+        for result in results
+        if result.conditions == results[-1].conditions and result.adapter_sha256 in adapters
+    ]
     return sorted(comparable, key=lambda result: (result.setting != "base", result.setting))
 
 

@@ -12,7 +12,7 @@ from midharness.core.files import read_jsonl, write_json
 from midharness.core.ids import digest
 from midharness.core.letter_case import in_any_case
 from midharness.core.recipe import Recipe
-from midharness.core.records import Record, Run, Text, Variant, Verdict
+from midharness.core.records import Answer, Record, Run, Text, Variant, Verdict
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.prompts import Context, Prompt, Renderer, load_prompt_format
 from midharness.judging.verdicts import InvalidReply, answer_objects, format_answer
@@ -23,7 +23,6 @@ from midharness.llm.teacher.prices import listed_price
 from midharness.llm.teacher.requests import Requests
 from midharness_eval.agreement import VERIFIERS
 from midharness_eval.results import (
-    Answer,
     Category,
     OfflineFiles,
     PairAnswers,

@@ -6,17 +6,16 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from midharness.core.concurrency import bounded_map
+from midharness.core.concurrency import map_with_bar
 from midharness.core.eval_settings import OnlineSetting
-from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
 from midharness.judging.calls import Call
 from midharness.llm.generator import open_generator
 from midharness_eval import cost
 from midharness_eval.attempts import Arena, Attempt, AttemptedTask, Retry
 from midharness_eval.cost import Spend
+from midharness_eval.metering import Metered
 from midharness_eval.results import RunChoice, Summary
-from midharness_eval.sampling import Metered
 from midharness_eval.task_labels import Labels
 from midharness_eval.whole_runs import RunReader, notes_from
 
@@ -101,14 +100,11 @@ class Experiment:
 
         async def read_all() -> list[tuple[Reading, float | None]]:
             async with open_generator(self.recipe) as generator:
-                with progress_bar(doing, len(items)) as bar:
 
-                    async def timed(item: Item) -> tuple[Reading, float | None]:
-                        meter = Metered(generator)
-                        reading = await read(RunReader(self.recipe, meter), item)
-                        bar.advance()
-                        return reading, meter.seconds
+                async def timed(item: Item) -> tuple[Reading, float | None]:
+                    meter = Metered(generator)
+                    return await read(RunReader(self.recipe, meter), item), meter.seconds
 
-                    return await bounded_map(timed, items, self.recipe.generator.concurrency)
+                return await map_with_bar(doing, timed, items, self.recipe.generator.concurrency)
 
         return asyncio.run(read_all())

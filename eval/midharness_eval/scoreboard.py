@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from midharness.core.eval_settings import OnlineSetting
 from midharness.core.recipe import Recipe
 from midharness_eval.online import on_unseen_families
 from midharness_eval.report import formats
@@ -36,7 +37,7 @@ def _rows(round_number: int, results: Sequence[OnlineResult]) -> Iterator[str]:
     best = next((r.difference for r in results if r.setting == "oracle"), None)
     for result in sorted(results, key=lambda r: (r.setting != "base", r.scores.pass_at_1.mean)):
         gain, counts = result.difference, result.counts
-        is_later = round_number > 1 and result.setting.startswith(("distilled", "adaptive"))
+        is_later = round_number > 1 and OnlineSetting.named(result.setting).is_distilled
         calls = counts.get("verifier_calls")
         cells = (
             f"`{result.setting}`{f', round {round_number}' if is_later else ''}",

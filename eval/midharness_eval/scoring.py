@@ -9,14 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from midharness.agents.readers.harbor import NO_TRAJECTORY
+from midharness.agents.readers.harbor import NO_TRAJECTORY, OUT_OF_TIME
 from midharness.core.records import Run
 from midharness_eval import bootstrap
 from midharness_eval.results import Estimate, Group, Scores
 from midharness_eval.task_labels import Labels
-
-# The tests still grade the work of an agent that ran out of time, so that is no crash.
-OUT_OF_TIME = "AgentTimeoutError"
 
 
 @dataclass(frozen=True)

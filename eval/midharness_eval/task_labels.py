@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from midharness.agents.embedded.tasks import load_task
+from midharness.agents.embedded.tasks import family_of, load_task
 from midharness.agents.readers.failures import reading
 from midharness.core.errors import DataError
 
@@ -16,7 +16,7 @@ def bundled_labels(task_id: str) -> Labels:
     if (task := load_task(task_id)) is None:
         return {}
     difficulty = "one step" if len(task.solution) == 1 else "several steps"
-    return {"domain": task_id.rpartition("-")[0], "difficulty": difficulty}
+    return {"domain": family_of(task_id), "difficulty": difficulty}
 
 
 def harbor_labels(metadata: Mapping[str, Any]) -> Labels:

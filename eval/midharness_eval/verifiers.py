@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from midharness.core.errors import RecipeError, first_problem
 from midharness.core.files import file_hash
 from midharness.core.recipe import Recipe
+from midharness.core.records import Variant
 from midharness.core.verifier_settings import Verifier as VerifierSettings
 from midharness.harbor.shaping import verifier_settings
 from midharness.judging.prompts import load_prompt_format
@@ -33,12 +34,13 @@ def verifier_identity(recipe: Recipe) -> dict[str, object]:
     return {
         **verifier_settings(recipe),
         "prompt": load_prompt_format(recipe.prompt).model_dump(),
-        "adapter": _adapter_hash(recipe) if recipe.verifier.kind == "distilled" else None,
+        "adapter": adapter_hash(recipe, recipe.verifier.variant)
+        if recipe.verifier.kind == "distilled"
+        else None,
     }
 
 
-def _adapter_hash(recipe: Recipe) -> str | None:
-    variant = recipe.verifier.variant
+def adapter_hash(recipe: Recipe, variant: Variant) -> str | None:
     if (recipe.export_dir(variant) / MANIFEST).exists():
         return exported_manifest(recipe, variant).adapter_sha256
     return file_hash(recipe.export_dir(variant) / WEIGHTS)

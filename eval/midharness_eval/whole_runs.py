@@ -8,7 +8,7 @@ from functools import reduce
 from midharness.core.ids import seeded
 from midharness.core.recipe import Recipe
 from midharness.core.records import Run, State
-from midharness.judging.calls import Call, Stage
+from midharness.judging.calls import Call, TournamentStage
 from midharness.judging.prompts import Prompt, Renderer, inert, load_prompt_format
 from midharness.judging.tournament import Match, Outcome, select, stage_names
 from midharness.judging.verdicts import InvalidReply, parse_verdict
@@ -47,7 +47,7 @@ class RunReader:
         candidates = [history or None for history in histories]
         stages, calls = iter(stage_names(candidates)), list[Call]()
 
-        async def ask(stage: Stage, match: Match) -> tuple[Call, Outcome | None]:
+        async def ask(stage: TournamentStage, match: Match) -> tuple[Call, Outcome | None]:
             both = f"\n# Run A\n{histories[match[0]]}\n# Run B\n{histories[match[1]]}"
             found: dict[str, object] = {"stage": stage, "shown": match}
             outcome = None

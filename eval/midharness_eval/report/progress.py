@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
 
-from midharness.core.files import file_hash
+from midharness.core.files import file_hash, read_json
 from midharness.core.recipe import Recipe
 from midharness.core.stage import StageRecord
 from midharness.stages.branch_files import corpus_labels
@@ -45,7 +45,8 @@ def progress(
     """`comparable` names the online settings that ran under the latest conditions."""
     # Adapters and corpora are large, so their stages' records stand in for them.
     hashes: dict[str, set[str | None]] = defaultdict(set)
-    for record in records.values():
+    earlier = [path for last in recipe.earlier_rounds[-1:] for path in stage_records(last).values()]
+    for record in *records.values(), *(read_json(p, StageRecord) for p in earlier if p.exists()):
         for name, content in record.outputs.items():
             hashes[PurePath(name).name].add(content)
     source = recipe.corpus_source

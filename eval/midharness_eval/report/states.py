@@ -8,7 +8,7 @@ from typing import Any
 
 from midharness.core.files import read_jsonl
 from midharness.core.recipe import Recipe
-from midharness.core.records import Failure, Judgment, Pair, Verdict
+from midharness.core.records import Answer, Failure, Judgment, Pair, Verdict
 from midharness.judging.calls import Call
 from midharness.judging.verdicts import InvalidReply, parse_verdict
 from midharness.stages.branch_files import GoldFiles, corpus_labels
@@ -16,7 +16,6 @@ from midharness.stages.splitting import read_split
 from midharness_eval.agreement import top_candidate
 from midharness_eval.report.formats import words
 from midharness_eval.results import (
-    Answer,
     Tournament,
     load_answers,
     load_review,

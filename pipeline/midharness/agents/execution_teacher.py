@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
 
 from midharness.agents.embedded.agent import Agent
 from midharness.agents.embedded.branching import Trial, task_of, try_candidates
-from midharness.core.concurrency import bounded_map
+from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError
-from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
 from midharness.core.records import Failure, Judgment, Winner
 from midharness.judging.gold import gold_winner
@@ -28,14 +28,10 @@ def judge_by_execution(recipe: Recipe, states: Sequence[PairedState]) -> list[Ju
 async def _judge_all(recipe: Recipe, states: Sequence[PairedState]) -> list[Judgment | Failure]:
     async with open_generator(recipe) as generator:
         agent = Agent(generator, recipe.generator, n=1)
-        with progress_bar("judge", len(states)) as bar:
-
-            async def judge(paired: PairedState) -> Sequence[Judgment | Failure]:
-                results = await judge_state(paired, agent, recipe.teacher.rollouts, recipe.seed)
-                bar.advance()
-                return results
-
-            judged = await bounded_map(judge, states, recipe.generator.concurrency)
+        judge = partial(
+            judge_state, agent=agent, rollouts=recipe.teacher.rollouts, seed=recipe.seed
+        )
+        judged = await map_with_bar("judge", judge, states, recipe.generator.concurrency)
     return [result for results in judged for result in results]
 
 

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from midharness.core.errors import ModelError
 from midharness.core.ids import seeded
-from midharness.core.records import State, Variant, Verdict
+from midharness.core.records import Answer, State, Variant, Verdict
 from midharness.core.verifier_settings import Verifier as VerifierSettings
 from midharness.judging import adaptive, unpaired
-from midharness.judging.calls import Call, Stage, outage_in
+from midharness.judging.calls import Call, TournamentStage, outage_in
 from midharness.judging.prompts import Context, Prompt, Renderer, inert
 from midharness.judging.tournament import (
     Match,
@@ -25,8 +25,6 @@ from midharness.judging.tournament import (
 from midharness.judging.verdicts import InvalidReply, parse_verdict
 from midharness.llm.model import PromptTooLong, Request, VerifierModel
 
-Answer = Verdict | float | None
-"""A reasoning verifier's verdict, a decision-only one's preference for A, or an invalid reply."""
 Parsed = TypeVar("Parsed")
 
 # Servers cache whole blocks of some hundred tokens, so a shorter state is not worth a call.
@@ -89,11 +87,15 @@ class _Step:
     def _context(self) -> Context:
         return self.verifier.renderer.context(self.state)
 
-    async def outcomes(self, stage: Stage, matches: Sequence[Match]) -> list[Outcome | None]:
+    async def outcomes(
+        self, stage: TournamentStage, matches: Sequence[Match]
+    ) -> list[Outcome | None]:
         answers = await self.verdicts(stage, matches)
         return [Outcome.pooled(list(map(_outcome, valid))) for valid in answers]
 
-    async def verdicts(self, stage: Stage, matches: Sequence[Match]) -> list[list[Verdict | float]]:
+    async def verdicts(
+        self, stage: TournamentStage, matches: Sequence[Match]
+    ) -> list[list[Verdict | float]]:
         renderer, variant = self.verifier.renderer, self.verifier.variant
 
         def render(context: Context, commands: Sequence[str]) -> Prompt:
@@ -111,7 +113,7 @@ class _Step:
 
     async def _ask(
         self,
-        stage: Stage,
+        stage: TournamentStage,
         groups: Sequence[tuple[int, ...]],
         render: Callable[[Context, Sequence[str]], Prompt],
         parse: Callable[[str], Parsed] | None,

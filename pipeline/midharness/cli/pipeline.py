@@ -53,7 +53,7 @@ def label_pairs(recipe: Recipe, confirm: Confirm) -> Iterator[StageResult]:
 
 def plan_rounds(rounds: Sequence[Recipe], confirm: Confirm) -> list[Planned]:
     for earlier, later in pairwise(rounds):
-        _require_a_collector(earlier, later)
+        _require_adapters(earlier, later)
     plan: list[Planned] = []
     exports: list[Planned] = []
     for recipe in rounds:
@@ -70,15 +70,21 @@ def plan_rounds(rounds: Sequence[Recipe], confirm: Confirm) -> list[Planned]:
     return plan
 
 
-def _require_a_collector(earlier: Recipe, later: Recipe) -> None:
+def _require_adapters(earlier: Recipe, later: Recipe) -> None:
     """Said now, not after the hours of the earlier round."""
     variant = later.verifier.variant
     is_made = variant in earlier.train.variants or earlier.export_dir(variant).exists()
-    if not (is_made or later.corpus_from):
+    if not is_made:
         raise RecipeError(
             f"Round {later.round} collects with the {variant} adapter, which round {earlier.round} "
             f"does not train. Set verifier.variant to {earlier.train.variants[0]}."
         )
+    for variant in later.train.variants:
+        if variant not in earlier.train.variants and not earlier.adapter_dir(variant).exists():
+            raise RecipeError(
+                f"Round {later.round} trains the {variant} adapter further, which round "
+                f"{earlier.round} does not train. Give both the same train.variants."
+            )
 
 
 def _harbor(recipe: Recipe) -> Harbor | None:
@@ -87,7 +93,7 @@ def _harbor(recipe: Recipe) -> Harbor | None:
 
 def _corpus(recipe: Recipe, confirm: Confirm, after: list[Planned]) -> list[Planned]:
     require_usable_labels(recipe)
-    plan = [_collecting(recipe, after)] if recipe.collect or recipe.round > 1 else []
+    plan = [_collecting(recipe, after)] if recipe.collect else []
     # Runs on the bundled tasks have no transcripts to replay.
     if _harbor(recipe) or recipe.data.transcripts.exists():
         plan.append(
@@ -108,7 +114,7 @@ def _collecting(recipe: Recipe, after: list[Planned]) -> Planned:
     is_later = recipe.round > 1
     used = with_last_verifier(recipe) if is_later else recipe
     harbor = _harbor(used)
-    settings = harbor_settings if harbor else verified_settings if is_later else embedded_settings
+    settings = verified_settings if is_later else harbor_settings if harbor else embedded_settings
 
     def stage() -> Stage:
         return collect_stage(used, settings(used))

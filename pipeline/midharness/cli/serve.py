@@ -30,7 +30,10 @@ def serve(
 
     from midharness.serve.server import serve_until_stopped
 
+    loaded = load(recipe, overrides)
+    if loaded.round <= (later := len(loaded.rounds)):
+        typer.echo(
+            f"Serving round {loaded.round}. For the last, add --set round={later + 1}.", err=True
+        )
     options = {"action_format": action_format, "max_request_mb": max_request_mb}
-    asyncio.run(
-        serve_until_stopped(load(recipe, overrides), record, host=host, port=port, **options)
-    )
+    asyncio.run(serve_until_stopped(loaded, record, host=host, port=port, **options))

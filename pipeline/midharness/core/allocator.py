@@ -1,9 +1,15 @@
-"""Memory allocation for running a model on a CPU."""
+"""Process settings for running a model on a CPU."""
 
 import ctypes
+import os
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # From malloc.h.
+
+
+def let_idle_threads_sleep() -> None:
+    """Before torch loads. Else its threads spin, and one busy core slows a pass many times over."""
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
 def keep_freed_memory() -> None:

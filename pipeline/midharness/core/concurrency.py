@@ -1,8 +1,10 @@
 """Working on many things at once, but not on all of them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
+
+from midharness.core.progress import progress_bar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,3 +28,16 @@ async def bounded_map(
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return [results[index] for index in range(len(results))]
+
+
+async def map_with_bar(
+    doing: str, work: Callable[[Item], Awaitable[Result]], items: Sequence[Item], limit: int
+) -> list[Result]:
+    with progress_bar(doing, len(items)) as bar:
+
+        async def counted(item: Item) -> Result:
+            result = await work(item)
+            bar.advance()
+            return result
+
+        return await bounded_map(counted, items, limit)

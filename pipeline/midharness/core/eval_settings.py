@@ -69,6 +69,10 @@ class OnlineSetting:
     def verifier(self) -> dict[str, str] | None:
         return CHOOSERS[self.chooser]
 
+    @property
+    def is_distilled(self) -> bool:
+        return bool(self.verifier and self.verifier["kind"] == "distilled")
+
 
 @dataclass(frozen=True)
 class Benchmark:

@@ -6,6 +6,10 @@ from pathlib import Path
 from midharness.core.records import Split, Variant
 
 
+def round_folder(first: Path, number: int) -> Path:
+    return first if number == 1 else first / f"round-{number}"
+
+
 @dataclass(frozen=True)
 class DataFolder:
     root: Path

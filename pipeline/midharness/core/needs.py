@@ -34,12 +34,17 @@ class Compute:
 Need = Server | HarborJobs | Compute
 
 
-def generator_needs(recipe: Recipe, harbor: Harbor | None = None) -> list[Need]:
+def generator_server(recipe: Recipe) -> Server:
     settings = recipe.generator
-    name = settings.model or recipe.model
-    server = Server("generator", settings.base_url, settings.api_key_env, name)
+    return Server(
+        "generator", settings.base_url, settings.api_key_env, settings.model or recipe.model
+    )
+
+
+def generator_needs(recipe: Recipe, harbor: Harbor | None = None) -> list[Need]:
+    server = generator_server(recipe)
     jobs = [HarborJobs(harbor, recipe)] if harbor else []
-    return [server if settings.base_url else Compute(), *jobs]
+    return [server if server.base_url else Compute(), *jobs]
 
 
 def teacher_needs(recipe: Recipe) -> list[Need]:

@@ -7,12 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt
 
 from midharness.core.eval_settings import Evaluation
-from midharness.core.folder import DataFolder
+from midharness.core.folder import DataFolder, round_folder
 from midharness.core.gold_settings import Gold
 from midharness.core.harbor_settings import Harbor
 from midharness.core.model_identity import model_identity
 from midharness.core.records import Record, VariableName, Variant
-from midharness.core.rounds import check_changes, folder_of
 from midharness.core.teacher_settings import Teacher
 from midharness.core.verifier_settings import Verifier
 
@@ -80,9 +79,8 @@ class Balance(Record):
     """The share of tasks held out from training. The paper's is 21 of 265."""
     labels: Literal["teacher", "gold", "mixed"] = "teacher"
     """What the corpus is made of. In `mixed`, gold labels win wherever they see a difference."""
-
     min_gap: Annotated[int, Field(ge=1, le=9)] | None = None
-    """Leave out the judgments whose two scores are closer than this, and so every tie."""
+    """Leave out the judgments whose two scores are closer than this, ties too, in both splits."""
 
 
 class Lora(Record):
@@ -151,14 +149,14 @@ class Recipe(Record):
     """Choosing among candidates, in `serve` and in evaluation."""
     eval: Evaluation = Evaluation()
     """Measuring the verifier."""
-    rounds: tuple[Annotated[dict[str, Any], AfterValidator(check_changes)], ...] = ()
+    rounds: tuple[dict[str, Any], ...] = ()
     """For each round after the first, the keys in which it differs from this recipe."""
     round: PositiveInt = 1
     """The round that a single stage, or `serve`, works on. `run` does them all."""
 
     @property
     def data(self) -> DataFolder:
-        return DataFolder(self.data_dir, folder_of(1, self.data_dir, self.round))
+        return DataFolder(self.data_dir, self.data_dir.parent if self.round > 1 else None)
 
     @property
     def corpus_source(self) -> DataFolder:
@@ -171,9 +169,10 @@ class Recipe(Record):
         return [self.in_folders_of(number) for number in range(1, self.round)]
 
     def in_folders_of(self, number: int) -> Self:
+        own = {"data_dir": self.data_dir, "checkpoint_dir": self.checkpoint_dir}
         folders = {
-            key: folder_of(number, getattr(self, key), self.round)
-            for key in ("data_dir", "checkpoint_dir")
+            key: round_folder(folder.parent if self.round > 1 else folder, number)
+            for key, folder in own.items()
         }
         return self.model_copy(update={**folders, "round": number})
 

@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -12,14 +13,15 @@ from pydantic import BaseModel, ValidationError
 from midharness.core.errors import RecipeError
 from midharness.core.letter_case import in_any_case
 from midharness.core.recipe import Recipe
-from midharness.core.rounds import as_overrides
+from midharness.core.rounds import merged, objection
 from midharness.core.yaml_text import Yaml, parse_yaml, read_settings
 
 BUNDLED = Path(str(files("midharness") / "recipes"))
 _SHOWN_PROBLEMS = 20
 
 Settings = TypeVar("Settings", bound=BaseModel)
-Problem = tuple[Sequence[str | int], str]
+Keys = Sequence[str | int]
+Problem = tuple[Keys, str]
 """The nested keys at fault, and what to say after their name."""
 
 
@@ -31,8 +33,10 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         return recipe
     if number > len(recipe.rounds) + 1:
         raise RecipeError(f"{path} has no round {number}. Add an entry to `rounds` for it.")
-    recipe = _load(path, [*as_overrides(recipe.rounds[number - 2]), *overrides])
-    return recipe.model_copy(update={"round": 1}).in_folders_of(number)
+    later = _load(path, overrides, recipe.rounds[number - 2], ("rounds", number - 2))
+    if cause := objection(recipe, later):
+        raise RecipeError(f"Round {number} of {path} {cause}")
+    return later.model_copy(update={"round": 1}).in_folders_of(number)
 
 
 def load_rounds(name: str | Path, overrides: Sequence[str] = ()) -> list[Recipe]:
@@ -45,11 +49,15 @@ def default_folders(path: Path) -> dict[str, str]:
     return {"data_dir": f"data/{path.stem}", "checkpoint_dir": f"checkpoints/{path.stem}"}
 
 
-def _load(path: Path, overrides: Sequence[str]) -> Recipe:
+def _load(
+    path: Path, overrides: Sequence[str], changes: dict[str, Any] | None = None, under: Keys = ()
+) -> Recipe:
+    """`changes` are a later round's, and stand `under` these keys of the file."""
     file = read_settings(path)
-    overridden = [_apply(override, file.value) for override in overrides]
-    settings = default_folders(path) | _without_blanks(file.value, Recipe)
-    return _checked(Recipe, settings, path, file, overridden)
+    given = merged(file.value, _without_blanks(deepcopy(changes or {}), Recipe))
+    overridden = [_apply(override, given) for override in overrides]
+    settings = default_folders(path) | _without_blanks(given, Recipe)
+    return _checked(Recipe, settings, path, file, overridden, under)
 
 
 def load_settings(path: Path, kind: type[Settings]) -> Settings:
@@ -89,7 +97,12 @@ def _apply(override: str, settings: dict[str, Any]) -> list[str]:
 
 
 def _checked(
-    kind: type[Settings], given: dict[str, Any], path: Path, file: Yaml, overridden: list[list[str]]
+    kind: type[Settings],
+    given: dict[str, Any],
+    path: Path,
+    file: Yaml,
+    overridden: list[list[str]],
+    under: Keys = (),
 ) -> Settings:
     try:
         settings = in_any_case(kind.model_validate, given)
@@ -101,7 +114,7 @@ def _checked(
     lines = [f"Cannot use {path}{' with --set' if overridden else ''}:"]
     for keys, text in problems[:_SHOWN_PROBLEMS]:
         is_set = any(list(keys[: len(changed)]) == changed for changed in overridden)
-        line = file.line_of(keys)
+        line = file.line_of([*under, *keys])
         place = "--set " if is_set else f"line {line}: " if line else ""
         lines.append(f"  {place}{'.'.join(map(str, keys))}{text}")
     if len(problems) > _SHOWN_PROBLEMS:

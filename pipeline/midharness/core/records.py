@@ -112,6 +112,10 @@ class Verdict(Record):
         return self
 
 
+Answer = Verdict | float | None
+"""A reasoning verifier's verdict, a decision-only one's probability of A, or an invalid reply."""
+
+
 class Judgment(Verdict):
     """The teacher's verdict."""
 

@@ -15,24 +15,35 @@ def jobs_folder(recipe: Recipe) -> Path:
     return recipe.data_dir / "harbor"
 
 
-def collect_with_harbor(recipe: Recipe) -> StageResult:
+def collect_with_harbor(recipe: Recipe, adapter: object = None) -> StageResult:
+    """`adapter` keeps apart the trials of different verifiers."""
     size, settings = _sections(recipe)
 
     def produce() -> tuple[list[Recording], Counts]:
         # It imports the proxy's libraries, which a current stage is spared.
         from midharness.harbor.dataset import run_dataset
 
-        folder = jobs_folder(recipe)
-        done = run_dataset(recipe, settings, tasks=size.tasks, runs=size.runs, folder=folder)
+        done = run_dataset(
+            recipe,
+            settings,
+            tasks=size.tasks,
+            runs=size.runs,
+            folder=jobs_folder(recipe),
+            identity=adapter,
+        )
         return done.recordings, done.counts
 
-    return collect_runs(recipe, harbor_settings(recipe), produce)
+    return collect_runs(recipe, harbor_settings(recipe, adapter), produce)
 
 
-def harbor_settings(recipe: Recipe) -> dict[str, object]:
+def harbor_settings(recipe: Recipe, adapter: object = None) -> dict[str, object]:
     size, settings = _sections(recipe)
     choice = {"tasks": size.tasks, "runs": size.runs, **settings.choice()}
-    return {**trial_settings(recipe, settings), "collect": choice}
+    return {
+        **trial_settings(recipe, settings),
+        "collect": choice,
+        **({"adapter": adapter} if adapter else {}),
+    }
 
 
 def _sections(recipe: Recipe) -> tuple[Collect, Harbor]:

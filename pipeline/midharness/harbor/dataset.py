@@ -17,12 +17,12 @@ from midharness.harbor.installation import HarborError, Installation, find_harbo
 from midharness.harbor.job import next_job, run_job
 from midharness.harbor.job_config import job_config
 from midharness.harbor.joining import join
-from midharness.harbor.outages import verifier_outage
 from midharness.harbor.plugin.midharness_harbor import NOTES_VARIABLE
 from midharness.harbor.prerequisites import check_agent, check_services
 from midharness.harbor.shaping import trial_settings
 from midharness.harbor.tasks import HarborTask, choose_tasks
 from midharness.harbor.trials import Trial, ended_trials
+from midharness.serve.outages import verifier_outage
 from midharness.serve.recording import read_recorded, read_steps
 from midharness.serve.server import running_proxy
 

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from midharness.agents.readers.harbor import OUT_OF_TIME
 from midharness.harbor.replay import Reached, Rollout
 from midharness.harbor.trials import Trial, ended_trials
 from midharness.judging.gold import Branch
-
-# The agent used up the task's time, and the tests still ran. That is an outcome, not a crash.
-OUT_OF_TIME = "AgentTimeoutError"
 
 
 @dataclass

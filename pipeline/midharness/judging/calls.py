@@ -5,7 +5,9 @@ from typing import Literal
 
 from midharness.core.records import Record, Text
 
-Stage = Literal["warm-up", "all-pairs", "ring", "pivots", "adaptive", "listwise", "pointwise"]
+TournamentStage = Literal[
+    "warm-up", "all-pairs", "ring", "pivots", "adaptive", "listwise", "pointwise"
+]
 """The calls of one stage and round run in parallel."""
 
 
@@ -17,7 +19,7 @@ class Usage(Record):
 
 
 class Call(Record):
-    stage: Stage
+    stage: TournamentStage
     round: int = 0
     """From 0. Only the adaptive stage has several, one after another."""
     shown: tuple[int, ...]

@@ -1,13 +1,14 @@
 """Choosing one of a step's candidates by pairwise comparisons (paper, B.2 and B.6)."""
 
 import random
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Self
 
 from midharness.core.records import Verdict
-from midharness.judging.calls import Call, Stage
+from midharness.judging.calls import Call, TournamentStage
 from midharness.judging.pairing import distinct_valid, ring
 
 ALL_PAIRS_UP_TO = 4
@@ -58,6 +59,14 @@ def first_runnable(candidates: Sequence[str | None]) -> Selection:
     return Selection(kept[0], {}) if kept else Selection(0, {}, "no valid candidate")
 
 
+def majority(candidates: Sequence[str | None]) -> Selection:
+    """The command sampled most often, or the earliest of several such."""
+    votes = Counter(command for command in candidates if command is not None)
+    if not votes:
+        return first_runnable(candidates)
+    return Selection(candidates.index(votes.most_common(1)[0][0]), {})
+
+
 async def select(
     candidates: Sequence[str | None], compare: Compare, rng: random.Random, pivots: int = 4
 ) -> Selection:
@@ -86,7 +95,7 @@ async def select(
     return Selection(max(ranked, key=rates.__getitem__), outcomes)
 
 
-def stage_names(candidates: Sequence[str | None]) -> list[Stage]:
+def stage_names(candidates: Sequence[str | None]) -> list[TournamentStage]:
     """Of the stages that `select` hands to `compare`, in order."""
     has_ring = len(distinct_valid(candidates)) > ALL_PAIRS_UP_TO
     return ["ring", "pivots"] if has_ring else ["all-pairs"]

@@ -1,10 +1,11 @@
 """From a recipe to its verifier: on a server or in process; distilled, zero-shot or frontier."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from midharness.agents.verifier import Verifier
-from midharness.core.errors import RecipeError
+from midharness.core.errors import ModelError, RecipeError
+from midharness.core.needs import Server, generator_server, verifier_server
 from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
 from midharness.core.verifier_settings import Kind, Mechanism
@@ -15,7 +16,8 @@ from midharness.llm.local import LocalModel
 from midharness.llm.model import VerifierModel
 from midharness.llm.server import FrontierModel, ServerModel
 from midharness.serve.check import check_files, check_logprobs, check_served, trained_manifest
-from midharness.stages.adapter_files import WEIGHTS
+from midharness.stages.adapter_files import WEIGHTS, Manifest
+from midharness.stages.export import name_with_variant
 
 
 @asynccontextmanager
@@ -40,17 +42,19 @@ async def open_verifier(
         if settings.mechanism == "first-runnable":
             model = LocalModel(recipe.model)  # Never asked, so never loaded.
         elif settings.kind == "frontier" or settings.base_url or recipe.generator.base_url:
-            model = await _connect(recipe, stack)
+            model = await _connect(recipe, verifier_server(recipe), stack)
         else:
             model = _in_process(recipe, is_distilled)
-        if manifest and settings.check:
+        name = settings.model
+        if manifest and settings.check and isinstance(model, LocalModel):
+            check_files(manifest, recipe.export_dir(settings.variant))
+            await check_served(manifest, model, model, name)
+        elif manifest and settings.check:
             base = model
-            if isinstance(model, LocalModel):
-                check_files(manifest, recipe.export_dir(settings.variant))
-            elif settings.base_url and recipe.generator.base_url:
+            if settings.base_url and recipe.generator.base_url:
                 # What matters is that the generator has the adapter off.
-                base = await _connect(recipe, stack, role="generator")
-            await check_served(manifest, base, model, settings.model)
+                base = await _connect(recipe, generator_server(recipe), stack)
+            name = await _served_name(recipe, manifest, base, model)
         elif settings.check and settings.decides and isinstance(model, ServerModel):
             await check_logprobs(model)
         yield Verifier(
@@ -58,7 +62,7 @@ async def open_verifier(
             renderer,
             settings.variant,
             settings,
-            adapter=settings.model if is_distilled else None,
+            adapter=name if is_distilled else None,
             warms_cache=settings.warm_cache and type(model) is ServerModel,
         )
 
@@ -75,20 +79,28 @@ def _in_process(recipe: Recipe, is_distilled: bool) -> LocalModel:
     return LocalModel(recipe.model, {recipe.verifier.model: folder} if is_distilled else None)
 
 
-async def _connect(recipe: Recipe, stack: AsyncExitStack, role: str = "verifier") -> ServerModel:
+async def _connect(recipe: Recipe, server: Server, stack: AsyncExitStack) -> ServerModel:
     settings = recipe.verifier
-    is_frontier = settings.kind == "frontier"
-    neighbour = recipe.teacher if is_frontier else recipe.generator
-    url, key_env = neighbour.base_url, neighbour.api_key_env
-    if role == "verifier":
-        # The neighbour's key is for the neighbour's address alone.
-        if settings.base_url not in (None, url):
-            url, key_env = settings.base_url, "OPENAI_API_KEY"
-        key_env = settings.api_key_env or key_env
-    name = neighbour.model or recipe.model
-    if is_frontier and settings.model != VerifierSettings().model:
-        name = settings.model
-    client = open_client(url, key_env, timeout=settings.timeout_seconds, max_retries=1)
+    client = open_client(
+        server.base_url, server.api_key_env, timeout=settings.timeout_seconds, max_retries=1
+    )
     await stack.enter_async_context(client)
-    kind = FrontierModel if is_frontier else ServerModel
-    return kind(client, name, role=role, concurrency=settings.concurrency)
+    kind = FrontierModel if settings.kind == "frontier" else ServerModel
+    return kind(client, server.model, role=server.role, concurrency=settings.concurrency)
+
+
+async def _served_name(
+    recipe: Recipe, manifest: Manifest, base: VerifierModel, model: VerifierModel
+) -> str:
+    """A server started for the other variant has this one under a longer name."""
+    settings = recipe.verifier
+    try:
+        await check_served(manifest, base, model, settings.model)
+    except ModelError as error:
+        longer = name_with_variant(recipe, settings.variant)
+        with suppress(ModelError):
+            await check_served(manifest, base, model, longer)
+            return longer
+        script = recipe.export_dir(settings.variant) / "serve.sh"
+        raise ModelError(f"{error} The command that serves this adapter is in {script}.") from None
+    return settings.model

@@ -111,6 +111,8 @@ def _require_both_winners(recipe: Recipe, side: Split, wins: Counter[Winner]) ->
         if recipe.balance.labels == "gold"
         else "Judge more tasks, or check the teacher for position bias."
     )
+    if recipe.balance.min_gap:
+        fix += " A lower balance.min_gap keeps more."
     problem = (
         f"The {side} tasks in {files} have {wins['A']} A wins and {wins['B']} B wins, so "
         f"balancing keeps no win. {fix}"

@@ -8,13 +8,13 @@ from itertools import chain
 
 from midharness.agents.embedded.agent import Agent
 from midharness.agents.embedded.branching import task_of, try_candidates
+from midharness.agents.embedded.families import TASKS_VERSION
 from midharness.agents.readers.run_table import RunTable
-from midharness.core.concurrency import bounded_map
+from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError, RecipeError
 from midharness.core.files import read_jsonl, write_jsonl
 from midharness.core.gold_settings import Gold
 from midharness.core.ids import digest
-from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
 from midharness.core.records import Judgment, Pair, Run, State
 from midharness.core.stage import Counts, Stage, StageResult
@@ -59,6 +59,8 @@ def branch_stage(recipe: Recipe) -> Stage:
     settings = {**recipe.generation(), **gold.model_dump()}
     if recipe.collect and recipe.collect.harbor:
         settings["harbor"] = recipe.collect.harbor.conduct()
+    else:
+        settings["tasks_version"] = TASKS_VERSION
     inputs = {data.runs: MAKES_RUNS, data.pairs: "`midharness pairs`"}
     if gold.tasks == "analysis":
         inputs[data.split] = "`midharness balance`"
@@ -153,18 +155,16 @@ def _roll_out_embedded(recipe: Recipe, forks: Sequence[Fork]) -> tuple[list[Bran
     async def roll_out_all() -> list[BranchedState]:
         async with open_generator(recipe) as generator:
             agent = Agent(generator, recipe.generator, n=1)
-            with progress_bar("branch", len(forks)) as bar:
 
-                async def roll_out(fork: Fork) -> BranchedState:
-                    if (task := task_of(fork.state)) is None:
-                        fix = "it is not a bundled task. Harbor's need a collect.harbor section."
-                        return fork.dropped("unknown_task", fix)
-                    trials = await try_candidates(
-                        agent, task, fork.state, fork.commands, rollouts, recipe.seed
-                    )
-                    bar.advance()
-                    return fork.branched(trial.branch for trial in trials.values())
+            async def roll_out(fork: Fork) -> BranchedState:
+                if (task := task_of(fork.state)) is None:
+                    fix = "it is not a bundled task. Harbor's need a collect.harbor section."
+                    return fork.dropped("unknown_task", fix)
+                trials = await try_candidates(
+                    agent, task, fork.state, fork.commands, rollouts, recipe.seed
+                )
+                return fork.branched(trial.branch for trial in trials.values())
 
-                return await bounded_map(roll_out, forks, recipe.generator.concurrency)
+            return await map_with_bar("branch", roll_out, forks, recipe.generator.concurrency)
 
     return asyncio.run(roll_out_all()), {}

@@ -3,19 +3,20 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from statistics import fmean
 
 from pydantic import RootModel
 
 from midharness.agents.embedded.agent import Agent
-from midharness.agents.embedded.tasks import Task, collected_families, draw_tasks
+from midharness.agents.embedded.drawing import collected_families, draw_tasks
+from midharness.agents.embedded.tasks import Task
 from midharness.agents.readers.records import Recording
 from midharness.agents.readers.run_table import RunTable
-from midharness.core.concurrency import bounded_map
+from midharness.core.concurrency import map_with_bar
 from midharness.core.files import read_json, write_json
 from midharness.core.folder import DataFolder
 from midharness.core.ids import digest
-from midharness.core.progress import progress_bar
 from midharness.core.recipe import Collect, Recipe
 from midharness.core.records import Run
 from midharness.core.stage import Counts, Stage, StageResult
@@ -68,29 +69,20 @@ def _collected(data: DataFolder) -> set[str]:
     return set(read_json(data.collected, RunIds).root) if data.collected.exists() else set()
 
 
-async def run_tasks(
-    agent: Agent, recipe: Recipe, tasks: Sequence[Task], runs: int, description: str
-) -> list[Run]:
-    tag = digest(recipe.generation())[:6]
-    attempts = [(task, number) for task in tasks for number in range(runs)]
-    with progress_bar(description, len(attempts)) as bar:
-
-        async def run(attempt: tuple[Task, int]) -> Run:
-            task, number = attempt
-            done = await agent.run(task, f"{task.task_id}__{tag}-{number}", (recipe.seed, number))
-            bar.advance()
-            return done
-
-        return await bounded_map(run, attempts, recipe.generator.concurrency)
-
-
 def _run_embedded(recipe: Recipe, size: Collect) -> list[Recording]:
     tasks = draw_tasks(size.tasks, recipe.seed, collected_families(recipe))
+    attempts, tag = list(product(tasks, range(size.runs))), digest(recipe.generation())[:6]
 
     async def run_all() -> list[Run]:
         async with open_generator(recipe) as generator:
             agent = Agent(generator, recipe.generator, recipe.generator.n)
-            return await run_tasks(agent, recipe, tasks, size.runs, "collect")
+
+            async def run(attempt: tuple[Task, int]) -> Run:
+                task, number = attempt
+                run_id = f"{task.task_id}__{tag}-{number}"
+                return await agent.run(task, run_id, (recipe.seed, number))
+
+            return await map_with_bar("collect", run, attempts, recipe.generator.concurrency)
 
     return [Recording(run, None, Counter()) for run in asyncio.run(run_all())]
 

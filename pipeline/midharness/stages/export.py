@@ -3,6 +3,7 @@
 import logging
 import shlex
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -115,7 +116,12 @@ def _write(recipe: Recipe, provenance: Provenance, merge: bool) -> Counts:
             folder / "README.md",
             model_card(manifest, serve_command(recipe, Path(served), rank, kind)),
         )
-        command = serve_command(recipe, target.resolve() / served, rank, kind)
+        others = {
+            name_with_variant(recipe, other): recipe.export_dir(other).resolve() / served
+            for other in recipe.train.variants
+            if other != provenance.variant and recipe.adapter_dir(other).exists()
+        }
+        command = serve_command(recipe, target.resolve() / served, rank, kind, others)
         write_text(folder / "serve.sh", command + "\n")
         if merge:
             _write_merged(recipe.model, source, folder / "merged")
@@ -171,14 +177,26 @@ def write_vllm_copy(folder: Path, config: "PreTrainedConfig") -> str:
     return copy.name
 
 
-def serve_command(recipe: Recipe, adapter: Path, rank: int, model_type: str) -> str:
+def name_with_variant(recipe: Recipe, variant: Variant) -> str:
+    return f"{recipe.verifier.model}-{variant}"
+
+
+def serve_command(
+    recipe: Recipe,
+    adapter: Path,
+    rank: int,
+    model_type: str,
+    others: Mapping[str, Path] | None = None,
+) -> str:
+    """`others` are more adapters by name, so that one server can evaluate both variants."""
+    adapters = {recipe.verifier.model: adapter, **(others or {})}
     allowed = next((allowed for allowed in VLLM_RANKS if allowed >= rank), rank)
     return shlex.join(
         [
             *("vllm", "serve", recipe.model, "--host", "127.0.0.1", "--enable-lora"),
             *_TOOL_CALLING.get(model_type, ()),
             *("--max-lora-rank", str(allowed)),
-            *("--lora-modules", f"{recipe.verifier.model}={adapter}"),
+            *("--lora-modules", *(f"{name}={path}" for name, path in adapters.items())),
         ]
     )
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+from midharness.agents.embedded.families import TASKS_VERSION
 from midharness.core.errors import ModelError
 from midharness.core.files import read_jsonl, write_jsonl
 from midharness.core.folder import DataFolder
@@ -90,6 +91,7 @@ def judge_stage(recipe: Recipe) -> Stage:
         settings: dict[str, object] = {
             **recipe.generation(),
             "rollouts": recipe.teacher.rollouts,
+            "tasks_version": TASKS_VERSION,
         }
     else:
         settings = _questions(recipe).settings

@@ -57,9 +57,15 @@ def _write_pairs(recipe: Recipe) -> Counts:
                 drawn += paired.pairs
             bar.advance()
     if not drawn:
+        fix = (
+            "Run `midharness resample` to add some."
+            if recipe.data.transcripts.exists()
+            else "Import runs with `candidates`, or the agent's own trajectory files, whose "
+            "messages `midharness resample` needs (docs/importing.md)."
+        )
         raise DataError(
             f"No state in {recipe.data.runs} has two distinct, valid candidates, so there is "
-            "nothing to compare. Run `midharness resample` to add some."
+            f"nothing to compare. {fix}"
         )
     # Runs of one task can meet in the same state. Its first run, by name, keeps the pair.
     unique: dict[str, Pair] = {}

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from midharness.core.allocator import let_idle_threads_sleep
 from midharness.core.recipe_file import load_recipe
 from midharness.core.reporting import user_facing
 from midharness.core.summary import show
@@ -20,5 +21,6 @@ def main(recipe: str, overrides: Annotated[list[str] | None, typer.Option("--set
 
 
 if __name__ == "__main__":
+    let_idle_threads_sleep()
     with user_facing():
         app()

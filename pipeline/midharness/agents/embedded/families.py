@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+TASKS_VERSION = 2
+"""Raised when a check, a score or the agent's prompt changes, so that results are made again."""
+
 
 @dataclass(frozen=True)
 class Family:

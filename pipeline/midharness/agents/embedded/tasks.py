@@ -1,17 +1,12 @@
 """Seeded tasks, and the checks that say whether one is done. No prompt ever shows the checks."""
 
-from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice, pairwise, zip_longest
-from typing import Literal
+from itertools import pairwise
 
 from midharness.agents.embedded.families import FAMILIES
 from midharness.agents.embedded.shell import Entry, Shell
-from midharness.core.errors import RecipeError
-from midharness.core.ids import digest, seeded
-from midharness.core.recipe import Recipe
-from midharness.core.recipe_file import suggestion
+from midharness.core.ids import seeded
 
 _STEMS = """
     notes report data todo draft users orders items scores names budget plan agenda answers audit
@@ -27,13 +22,10 @@ _FOLDERS = """
     tools
 """.split()
 # Stored runs name their tasks by number. Those below this one are made of the first twelve names.
-_FIRST_NUMBER = 10**8
+FIRST_NUMBER = 10**8
 _WORDS = "apple river tiger cloud stone maple lemon robot piano ocean amber falcon".split()
-# After this many misses in a row, a family has no new task left.
-_PATIENCE = 1_000
 
 Entries = dict[str, Entry]
-Purpose = Literal["collect", "evaluate"]
 
 
 @dataclass(frozen=True)
@@ -102,13 +94,17 @@ def _changed(before: Entries, after: Entries) -> set[str]:
     return {path for path in {*before, *after} if before.get(path) != after.get(path)}
 
 
+def family_of(task_id: str) -> str:
+    return task_id.rpartition("-")[0]
+
+
 def load_task(task_id: str) -> Task | None:
     """None if the id is not a bundled task's."""
     name, _, number = task_id.rpartition("-")
     if name not in FAMILIES or not number.isdecimal() or len(number) > 9:
         return None
     family, rng = FAMILIES[name], seeded(task_id)
-    names = slice(12 if int(number) < _FIRST_NUMBER else None)
+    names = slice(12 if int(number) < FIRST_NUMBER else None)
     stems = rng.sample(_STEMS[names], 2)
     file, other = (f"{stem}.{rng.choice(_SUFFIXES)}" for stem in stems)
     word, *lines = rng.sample(_WORDS, rng.randint(6, 9))
@@ -132,48 +128,3 @@ def load_task(task_id: str) -> Task | None:
         family.may_print_more,
         family.clue.format(**fields),
     )
-
-
-def collected_families(recipe: Recipe) -> list[str]:
-    asked, unseen = recipe.collect and recipe.collect.families, recipe.eval.unseen_families
-    for key, names in ("collect.families", asked or ()), ("eval.unseen_families", unseen):
-        for name in names:
-            if name not in FAMILIES:
-                raise RecipeError(f"{key}: there is no {name}. {suggestion(name, FAMILIES)}")
-    if not (families := [name for name in asked or FAMILIES if name not in unseen]):
-        raise RecipeError("eval.unseen_families leaves no family to collect. Take some out of it.")
-    return families
-
-
-def draw_tasks(
-    count: int,
-    seed: object,
-    families: Sequence[str],
-    purpose: Purpose = "collect",
-    avoid: Collection[str] = (),
-) -> list[Task]:
-    """Families take turns. No two tasks read the same, and none reads like one in `avoid`."""
-    tasks: dict[str, Task] = {}
-
-    def new_tasks(name: str) -> Iterator[Task]:
-        rng, misses = seeded(seed, purpose, name), 0
-        while (misses := misses + 1) < _PATIENCE:
-            task = load_task(f"{name}-{rng.randrange(_FIRST_NUMBER, 10 * _FIRST_NUMBER)}")
-            assert task
-            text = task.instruction
-            if _purpose(text) == purpose and text not in avoid and text not in tasks:
-                tasks[text], misses = task, 0
-                yield task
-
-    turns = chain.from_iterable(zip_longest(*map(new_tasks, families)))
-    if len(drawn := list(islice(filter(None, turns), count))) < count:
-        raise RecipeError(
-            f"These families hold only {len(drawn)} new tasks to {purpose}, not {count}. "
-            "Ask for fewer, or add families."
-        )
-    return drawn
-
-
-def _purpose(instruction: str) -> Purpose:
-    """By its wording, so that no seed and no round ever collects a task that another evaluates."""
-    return "evaluate" if int(digest(instruction), 16) % 4 == 0 else "collect"

@@ -16,6 +16,8 @@ from midharness.core.records import Run
 _TRAJECTORY_NAMES = ("trajectory.json", "*.trajectory.json", "*.traj.json")
 _COPIED = "is_copied_context"
 
+OUT_OF_TIME = "AgentTimeoutError"
+"""The tests still grade the work of an agent that ran out of time, so this is no crash."""
 NO_TRAJECTORY = "harbor"
 """The `source` of a trial without a trajectory. The proxy's record may still give it steps."""
 
