@@ -16,7 +16,6 @@ from typer.testing import CliRunner
 
 from midharness.cli.commands import app
 from midharness.core.recipe_file import BUNDLED, load_recipe
-from midharness.core.rounds import as_overrides
 from tests.doc_pages import ROOT, examples_on
 from tests.model_server import STEP, call, completion, is_verification, say
 from tests.teacher_server import fair_verdict
@@ -162,7 +161,15 @@ class Reader:
             small["collect"] = {"tasks": 6, "runs": 1, "families": ["copy"], "harbor": None}
         if recipe.eval.unseen_families:
             small["eval"]["unseen_tasks"] = 2
-        return as_overrides(small)
+        return list(overrides(small))
+
+
+def overrides(settings, prefix=""):
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from overrides(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}={json.dumps(value, default=str)}"
 
 
 def write_recipe(name):

@@ -141,7 +141,7 @@ def test_help_imports_no_model_library(tmp_path):
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        (["run", "quikstart"], "one of: quickstart"),
+        (["run", "quikstart"], "one of: local, quickstart"),
         (["pairs", "quickstart"], "Run `midharness import` or `midharness collect` first"),
         (["train", "tmax-4b"], "corpus_from"),
         (["export", "quickstart"], "Run `midharness train` first"),

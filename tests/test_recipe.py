@@ -40,7 +40,7 @@ def test_a_recipe_reads_the_same_however_it_was_saved(tmp_path, saved):
 def test_set_overrides_one_key_and_keeps_its_neighbours():
     recipe = load_recipe("quickstart", ["train.lora.r=8", "train.variants=[decision]", "seed=1"])
 
-    assert (recipe.train.lora.r, recipe.train.lora.alpha) == (8, 32)
+    assert (recipe.train.lora.r, recipe.train.lora.alpha) == (8, 1536)
     assert (recipe.train.variants, recipe.seed) == (("decision",), 1)
 
 

@@ -126,7 +126,7 @@ def test_a_bundled_recipe_starts_by_collecting(name):
 
 def test_a_round_that_would_have_no_verifier_is_refused_before_the_first_begins():
     with pytest.raises(RecipeError, match=r"Set verifier\.variant to decision"):
-        status("--no-check", train={"variants": ["decision"]}, rounds=[{}])
+        status("--no-check", train={"variants": ["decision"]}, rounds=[{"collect": {}}])
 
 
 def test_each_key_goes_to_its_own_server_and_is_never_shown(listing, monkeypatch):
