@@ -14,6 +14,10 @@ def let_idle_threads_sleep() -> None:
 
 def keep_freed_memory() -> None:
     """Else glibc returns large blocks to the system, and page faults take a third of a pass."""
+    # oneDNN keeps a kernel for each of the last 1,024 shapes. Ours rarely recur, and the kernels
+    # split up the kept memory, which then grows by gigabytes.
+    for name in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+        os.environ.setdefault(name, "64")
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_TRIM_THRESHOLD, 2**31 - 1)
