@@ -43,7 +43,7 @@ def _rows(round_number: int, results: Sequence[OnlineResult]) -> Iterator[str]:
             f"`{result.setting}`{f', round {round_number}' if is_later else ''}",
             formats.share(result.scores.pass_at_1.mean),
             gain and f"{formats.points(gain.mean)} ({formats.interval(gain, formats.points)})",
-            gain and best and best.mean > 0 and f"{gain.mean / best.mean:.0%}",
+            gain and best and best.mean > 0 and formats.signed(f"{gain.mean / best.mean:.0%}"),
             calls and f"{calls / counts['steps']:.1f}",
         )
         yield f"| {' | '.join(str(cell or '') for cell in cells)} |"

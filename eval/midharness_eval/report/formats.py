@@ -22,7 +22,11 @@ def share(value: float) -> str:
 
 
 def points(value: float) -> str:
-    return f"{100 * value:+.1f}".replace("-", "\N{MINUS SIGN}")
+    return signed(f"{100 * value:+.1f}")
+
+
+def signed(figure: str) -> str:
+    return figure.replace("-", "\N{MINUS SIGN}")
 
 
 def usd(value: float) -> str:
