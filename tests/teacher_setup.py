@@ -1,9 +1,11 @@
 """Small data folders for the teacher's tests, and a judge to kill."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 from midharness.core.files import read_jsonl, write_jsonl
 from midharness.core.recipe import Recipe
@@ -81,7 +83,9 @@ def command(stage, recipe):
 def start_judge(recipe, server, until_calls):
     """A real process, once the server has had that many calls or the process has ended."""
     silent = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
-    process = subprocess.Popen(command("judge", recipe), **silent)
+    # A shell's background job ignores Ctrl-C, and would hand that on.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = subprocess.Popen(command("judge", recipe), preexec_fn=heeding, **silent)
     while server.calls < until_calls and process.poll() is None:
         time.sleep(0.002)
     assert not process.poll(), "The judge failed by itself."

@@ -88,6 +88,7 @@ def test_status_foretells_a_run_of_two_rounds_with_gold_labels_and_unseen_famili
     )
 
     assert run_as_foretold(work, *options).code == 0
+    assert "Out of date" not in (work / "data" / "round-2" / "report.html").read_text()
     (work / "data" / "round-2" / "offline" / "decision.json").unlink()
     found = status(work, *options)
 
