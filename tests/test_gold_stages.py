@@ -9,9 +9,10 @@ import pytest
 from fastapi import Response
 
 from midharness.agents.embedded.drawing import draw_tasks
-from midharness.cli.pipeline import label_pairs
+from midharness.cli.pipeline import plan_labelling
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.files import read_jsonl, write_jsonl
+from midharness.core.plan import run_plan
 from midharness.core.records import Run, Step
 from midharness.judging.gold import BranchedState
 from midharness.judging.verdicts import parse_verdict
@@ -29,6 +30,10 @@ from tests.corpora import judgment
 from tests.test_eval_stages import export, server  # noqa: F401
 
 TASKS = draw_tasks(12, 0, ["folder-then-copy"])
+
+
+def label_pairs(recipe, confirm):
+    return run_plan(plan_labelling(recipe, confirm, after=[]))
 
 
 def models(body):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from midharness.core.records import Answer, Pair, Record, Variant, Verdict, Winner
+from midharness.core.records import Answer, Pair, Record, Variant, Winner
 from midharness.judging.gold import Branch, gold_winner
 from midharness.judging.pairing import PairedState, distinct_valid
 from midharness.judging.tournament import Outcome, win_rates
@@ -153,6 +153,4 @@ def measure_judge(
 
 
 def _outcome(answer: Answer) -> Outcome | None:
-    if isinstance(answer, Verdict):
-        return Outcome.of(answer)
-    return None if answer is None else Outcome(answer)
+    return None if answer is None else Outcome.of(answer)

@@ -93,7 +93,8 @@ class OnlineEvaluation:
             for each in self.settings:
                 _stage(self.recipe, each, self._tasks).require_inputs()
         conditions, base = digest(self.recipe.generation(), self._tasks), self._base_runs(setting)
-        result = self.stage(setting).run(partial(_run, self.recipe, setting, conditions, base))
+        stage = _stage(self.recipe, setting, self._tasks, base)
+        result = stage.run(partial(_run, self.recipe, setting, conditions, base))
         return replace(result, name=result.name + self.ending)
 
     @cached_property

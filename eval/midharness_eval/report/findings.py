@@ -5,9 +5,9 @@ from typing import Self
 
 from midharness.core.files import read_json
 from midharness.core.recipe import Recipe
-from midharness.core.records import Variant
+from midharness.core.records import Labels, Variant
 from midharness.core.stage import Counts, StageRecord
-from midharness.stages.branch_files import Labels, corpus_labels
+from midharness.stages.branch_files import corpus_labels
 from midharness_eval.gold import load_gold
 from midharness_eval.gold_measures import GoldResult
 from midharness_eval.report.progress import stage_records

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from statistics import fmean
 
 from midharness.agents.embedded.agent import Agent
 from midharness.agents.embedded.branching import Trial, task_of, try_candidates
@@ -11,7 +10,7 @@ from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError
 from midharness.core.recipe import Recipe
 from midharness.core.records import Failure, Judgment, Winner
-from midharness.judging.gold import gold_winner
+from midharness.judging.gold import values_beyond_noise
 from midharness.judging.pairing import PairedState
 from midharness.llm.generator import open_generator
 
@@ -50,10 +49,7 @@ async def judge_state(
 
 
 def _judgment(pair_id: str, a: Trial, b: Trial) -> Judgment:
-    values = a.branch.value, b.branch.value
-    if gold_winner(a.branch, b.branch) == "TIE":  # Rollout noise must not decide.
-        values = fmean(values), fmean(values)
-    score_a, score_b = map(_score, (a, b), values)
+    score_a, score_b = map(_score, (a, b), values_beyond_noise(a.branch, b.branch))
     winner: Winner = "TIE" if score_a == score_b else "A" if score_a > score_b else "B"
     reasoning = f"A {_report(a)}. B {_report(b)}."
     return Judgment(

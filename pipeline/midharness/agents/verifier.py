@@ -91,7 +91,7 @@ class _Step:
         self, stage: TournamentStage, matches: Sequence[Match]
     ) -> list[Outcome | None]:
         answers = await self.verdicts(stage, matches)
-        return [Outcome.pooled(list(map(_outcome, valid))) for valid in answers]
+        return [Outcome.pooled(list(map(Outcome.of, valid))) for valid in answers]
 
     async def verdicts(
         self, stage: TournamentStage, matches: Sequence[Match]
@@ -188,7 +188,3 @@ class _Step:
             max_tokens=settings.reply_tokens,
             seed=self.seed + number,
         )
-
-
-def _outcome(answer: Verdict | float) -> Outcome:
-    return Outcome.of(answer) if isinstance(answer, Verdict) else Outcome(answer)

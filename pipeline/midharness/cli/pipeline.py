@@ -8,7 +8,7 @@ from midharness.cli import saved_work
 from midharness.core.errors import RecipeError
 from midharness.core.harbor_settings import Harbor
 from midharness.core.needs import Compute, generator_needs, teacher_needs, verifier_needs
-from midharness.core.plan import Planned, run_plan
+from midharness.core.plan import Planned
 from midharness.core.recipe import Recipe
 from midharness.core.stage import Stage, StageResult
 from midharness.harbor.collect import collect_with_harbor, harbor_settings
@@ -44,11 +44,6 @@ def branch_anywhere(recipe: Recipe) -> StageResult:
 
         return branch(recipe, roll_out_with_harbor)
     return branch(recipe)
-
-
-def label_pairs(recipe: Recipe, confirm: Confirm) -> Iterator[StageResult]:
-    """From pairs to a corpus."""
-    return run_plan(_labelling(recipe, confirm, after=[]))
 
 
 def plan_rounds(rounds: Sequence[Recipe], confirm: Confirm) -> list[Planned]:
@@ -107,7 +102,7 @@ def _corpus(recipe: Recipe, confirm: Confirm, after: list[Planned]) -> list[Plan
             )
         )
     pairing = Planned("pairs", partial(pairs_stage, recipe), partial(pairs, recipe), plan)
-    return [*plan, pairing, *_labelling(recipe, confirm, after=[pairing])]
+    return [*plan, pairing, *plan_labelling(recipe, confirm, after=[pairing])]
 
 
 def _collecting(recipe: Recipe, after: list[Planned]) -> Planned:
@@ -126,7 +121,8 @@ def _collecting(recipe: Recipe, after: list[Planned]) -> Planned:
     return Planned("collect", stage, run, after, needs, saved_work=trials)
 
 
-def _labelling(recipe: Recipe, confirm: Confirm, after: list[Planned]) -> list[Planned]:
+def plan_labelling(recipe: Recipe, confirm: Confirm, after: list[Planned]) -> list[Planned]:
+    """From pairs to a corpus."""
     judging = Planned(
         "judge",
         partial(judge_stage, recipe),

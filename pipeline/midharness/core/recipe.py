@@ -11,7 +11,7 @@ from midharness.core.folder import DataFolder, round_folder
 from midharness.core.gold_settings import Gold
 from midharness.core.harbor_settings import Harbor
 from midharness.core.model_identity import model_identity
-from midharness.core.records import Record, VariableName, Variant
+from midharness.core.records import Labels, Record, VariableName, Variant
 from midharness.core.teacher_settings import Teacher
 from midharness.core.verifier_settings import Verifier
 
@@ -77,7 +77,7 @@ class Prompting(Record):
 class Balance(Record):
     analysis_share: Fraction = 21 / 265
     """The share of tasks held out from training. The paper's is 21 of 265."""
-    labels: Literal["teacher", "gold", "mixed"] = "teacher"
+    labels: Labels = "teacher"
     """What the corpus is made of. In `mixed`, gold labels win wherever they see a difference."""
     min_gap: Annotated[int, Field(ge=1, le=9)] | None = None
     """Leave out the judgments whose two scores are closer than this, ties too, in both splits."""

@@ -30,6 +30,7 @@ VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$"), AfterValidator(h
 Score = Annotated[int, Field(ge=1, le=10)]
 Winner = Literal["A", "B", "TIE"]
 Variant = Literal["reasoning", "decision"]
+Labels = Literal["teacher", "gold", "mixed"]
 Split = Literal["train", "analysis"]
 
 

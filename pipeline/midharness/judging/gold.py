@@ -52,13 +52,18 @@ def gold_winner(a: Branch, b: Branch, confidence: float = CONFIDENCE) -> Winner:
     return "A" if better is a else "B"
 
 
+def values_beyond_noise(a: Branch, b: Branch) -> tuple[float, float]:
+    """In a tie both get their mean, so that rollout noise decides no score."""
+    mean = (a.value + b.value) / 2
+    return (mean, mean) if gold_winner(a, b) == "TIE" else (a.value, b.value)
+
+
 def gold_judgment(pair_id: str, a: Branch, b: Branch) -> Judgment:
     """Scores run from 1 for a value of 0 to 10 for a value of 1. A tie has equal scores."""
     winner, reasoning = gold_winner(a, b), f"A {a.report()}. B {b.report()}."
-    values = [a.value, b.value]
     if winner == "TIE" and a.value != b.value:
-        values, reasoning = [sum(values) / 2] * 2, f"{reasoning} That is within rollout noise."
-    score_a, score_b = (round(1 + 9 * value) for value in values)
+        reasoning += " That is within rollout noise."
+    score_a, score_b = (round(1 + 9 * value) for value in values_beyond_noise(a, b))
     return Judgment(
         pair_id=pair_id, winner=winner, score_a=score_a, score_b=score_b, reasoning=reasoning
     )
@@ -79,9 +84,7 @@ def mix(
 
 
 def _chance_of_being_better(a: Branch, b: Branch) -> float:
-    """That A's true value is the higher, from uniform priors."""
-    if a.settled and b.settled:
-        return float(a.value > b.value)
+    """That A's true value is the higher, as its measured one is, from uniform priors."""
     if a.settled or b.settled:
         # Against a sure end, one rollout that ended the other way is proof.
         return 1.0

@@ -25,9 +25,12 @@ class Outcome:
     weight: float = 1.0
 
     @classmethod
-    def of(cls, verdict: Verdict) -> Self:
-        weight = max(abs(verdict.score_a - verdict.score_b) / 9, 0.1)
-        return cls({"A": 1.0, "TIE": 0.5, "B": 0.0}[verdict.winner], weight)
+    def of(cls, answer: Verdict | float) -> Self:
+        """A number is a decision-only verifier's probability of A."""
+        if not isinstance(answer, Verdict):
+            return cls(answer)
+        weight = max(abs(answer.score_a - answer.score_b) / 9, 0.1)
+        return cls({"A": 1.0, "TIE": 0.5, "B": 0.0}[answer.winner], weight)
 
     @classmethod
     def pooled(cls, outcomes: Sequence["Outcome"]) -> "Outcome | None":

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from midharness.core.files import read_json, read_jsonl
 from midharness.core.folder import DataFolder
-from midharness.core.records import Judgment
+from midharness.core.records import Judgment, Labels
 from midharness.core.stage import StageRecord
 from midharness.judging.gold import mix
 
-Labels = Literal["teacher", "gold", "mixed"]
 MAKES_GOLD = "`midharness branch`"
 
 

@@ -7,9 +7,9 @@ from typing import Any, get_args
 
 from midharness.core.files import file_hash, read_json, write_text
 from midharness.core.recipe import Recipe
-from midharness.core.records import Split, Variant
+from midharness.core.records import Labels, Split, Variant
 from midharness.core.stage import Counts, StageRecord
-from midharness.stages.branch_files import GoldFiles, Labels, corpus_labels, label_files
+from midharness.stages.branch_files import GoldFiles, corpus_labels, label_files
 
 TERMS = (
     "A provider's terms may limit training on its models' outputs, or publishing them. Read the "

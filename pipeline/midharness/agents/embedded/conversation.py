@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 
+from midharness.agents.embedded.shell import SILENT
 from midharness.core.records import State, Step
 from midharness.llm.model import Message
 
 _LINE_RULE = "You do tasks in a Linux shell. Reply with one bash command."
 _FENCED_RULE = "You do tasks in a Linux shell. End each reply with exactly one ```bash block."
-_SILENT = "(no output)"
 # A small model copies what it sees, so the examples use no name that a task could.
 _EXAMPLES: dict[str, Sequence[tuple[str, str | None]]] = {
     "Show the first 20 lines of essay.tex.": [("head -n 20 essay.tex", None)],
     "Write the word hello to the file greeting.cfg.": [("echo hello > greeting.cfg", None)],
     "Show the lines of paper.tex that contain Smith.": [("grep Smith paper.tex", None)],
     "Rename old.gif to new.gif, then count the words in thesis.tex.": [
-        ("mv old.gif new.gif", _SILENT),
+        ("mv old.gif new.gif", SILENT),
         ("wc -w thesis.tex", None),
     ],
     "Create an empty file named app.ini, then move it into the directory etc.": [
-        ("touch app.ini", _SILENT),
+        ("touch app.ini", SILENT),
         ("mv app.ini etc/", None),
     ],
     "Read job.cfg, then compress the file that it names.": [
@@ -26,7 +26,7 @@ _EXAMPLES: dict[str, Sequence[tuple[str, str | None]]] = {
         ("gzip song.wav", None),
     ],
     "Copy cover.png to front.png, then count the lines in story.tex.": [
-        ("cp cover.png front.png", _SILENT),
+        ("cp cover.png front.png", SILENT),
         ("wc -l story.tex", None),
     ],
 }

@@ -36,7 +36,7 @@ def draw_tasks(
     avoid: Collection[str] = (),
 ) -> list[Task]:
     """Families take turns. No two tasks read the same, and none reads like one in `avoid`."""
-    tasks: dict[str, Task] = {}
+    taken = set(avoid)
 
     def new_tasks(name: str) -> Iterator[Task]:
         rng, misses = seeded(seed, purpose, name), 0
@@ -44,8 +44,9 @@ def draw_tasks(
             task = load_task(f"{name}-{rng.randrange(FIRST_NUMBER, 10 * FIRST_NUMBER)}")
             assert task
             text = task.instruction
-            if _purpose(text) == purpose and text not in avoid and text not in tasks:
-                tasks[text], misses = task, 0
+            if _purpose(text) == purpose and text not in taken:
+                taken.add(text)
+                misses = 0
                 yield task
 
     turns = chain.from_iterable(zip_longest(*map(new_tasks, families)))

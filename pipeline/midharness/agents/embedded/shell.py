@@ -9,6 +9,7 @@ from bashkit import Bash
 
 HOME = "/work"
 OUTPUT_CHARS = 2_000
+SILENT = "(no output)"
 # With the real time in `ls -l`, no two runs would meet in the same state.
 _FILE_TIME = re.compile(r"^([-dl][-rwx]{9} +\d+ )\d{4}-\d\d-\d\d \d\d:\d\d", re.MULTILINE)
 _LIMITS: dict[str, Any] = {
@@ -36,7 +37,7 @@ class Result:
         if len(output) > OUTPUT_CHARS:
             output = f"{output[:OUTPUT_CHARS]}\n[{len(output) - OUTPUT_CHARS} more characters]"
         status = f"(exit code {self.exit_code})" if self.exit_code else ""
-        return f"{output}\n{status}".strip() or "(no output)"
+        return f"{output}\n{status}".strip() or SILENT
 
 
 @dataclass
