@@ -28,7 +28,7 @@ def serve(
     """Serve the verifier as an OpenAI-compatible proxy in front of the generator."""
     import asyncio
 
-    from midharness.serve.server import serve_until_stopped
+    from midharness.serve.lifetime import serve_until_stopped
 
     loaded = load(recipe, overrides)
     if loaded.round <= (later := len(loaded.rounds)):

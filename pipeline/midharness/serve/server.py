@@ -2,25 +2,22 @@
 
 import asyncio
 import logging
-import signal
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from midharness.agents.actions import ActionFormat
 from midharness.core.errors import RecipeError
-from midharness.core.folder import DataFolder
 from midharness.core.recipe import Recipe
 from midharness.serve.access import proxy_key
 from midharness.serve.app import create_app
 from midharness.serve.generators import open_upstream
 from midharness.serve.proxy import Proxy
-from midharness.serve.recording import JOURNAL, recording_to, write_runs
+from midharness.serve.recording import recording_to
 from midharness.serve.verifiers import open_verifier, shared_model
 
 log = logging.getLogger(__name__)
@@ -53,24 +50,6 @@ async def running_proxy(
         proxy = Proxy(recipe, generator, verifier, recorder, action_format)
         app = create_app(proxy, key, int(max_request_mb * 1e6))
         yield await stack.enter_async_context(serving(app, listener))
-
-
-async def serve_until_stopped(recipe: Recipe, record: Path | None, **options: Any) -> None:
-    """Ctrl-C and SIGTERM both end it in good order."""
-    if record and DataFolder(record).runs.exists() and not (record / JOURNAL).exists():
-        raise RecipeError(
-            f"{record} holds a runs.jsonl that recording would replace. "
-            "Give --record a folder of its own, and import that."
-        )
-    stop = asyncio.Event()
-    async with running_proxy(recipe, record=record, **options) as root:
-        for number in signal.SIGINT, signal.SIGTERM:
-            with suppress(NotImplementedError):  # Windows
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        log.info("Serving %s. Set your agent's base URL to %s/v1", recipe.model, root)
-        await stop.wait()
-    if record:
-        log.info("Wrote %d runs to %s.", write_runs(record), DataFolder(record).runs)
 
 
 def listen(host: str, port: int) -> socket.socket:
