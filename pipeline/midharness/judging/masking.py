@@ -6,6 +6,9 @@ from functools import lru_cache
 
 from midharness.judging.credentials import credential_spans
 
+# Stored with corpora and adapters. Version 1 is in first_masking.py.
+MASKING = 2
+
 # A dump of thousands of tokens is masked where it stands. Only this many are sought elsewhere.
 _FOLLOWED = 200
 

@@ -17,7 +17,8 @@ from pydantic import ValidationInfo, field_validator
 from midharness.core.recipe import Prompting
 from midharness.core.recipe_file import find_yaml, load_settings
 from midharness.core.records import Record, State, Step, Variant
-from midharness.judging.masking import Masker
+from midharness.judging.first_masking import FirstMasker
+from midharness.judging.masking import MASKING, Masker
 
 # Spellings that tokenizers turn into control tokens, wherever in a message they stand.
 CONTROL_TOKEN = re.compile(
@@ -102,7 +103,7 @@ class Context:
     """A state as the verifier sees it, and what was taken out."""
 
     blocks: tuple[str, ...]
-    masker: Masker
+    masker: Masker | FirstMasker
     omitted_steps: int
     shortened_texts: int
 
@@ -113,8 +114,9 @@ class Context:
 
 
 class Renderer:
-    def __init__(self, prompt_format: PromptFormat) -> None:
+    def __init__(self, prompt_format: PromptFormat, masking: int = MASKING) -> None:
         self.format = prompt_format
+        self.masking = masking
         self._templates = {
             name: _JINJA.from_string(getattr(prompt_format.templates, name)) for name in _VARIABLES
         }
@@ -125,7 +127,7 @@ class Renderer:
 
     def context(self, state: State) -> Context:
         first = self._first_shown(state.history)
-        masker = Masker().learn(state.task)
+        masker = (FirstMasker() if self.masking == 1 else Masker()).learn(state.task)
         blocks = [self._templates["task"].render(task=inert(masker.mask(state.task)))]
         if first:
             blocks.append(self._templates["omitted"].render(count=first))
