@@ -66,6 +66,7 @@ def with_agreement(recipe, variant, zero_shot, distilled):
             score_mae=spread and estimate(1.5),
         )
         return results.VerifierMeasures(
+            choice_gain=estimate(share - zero_shot),
             shared=agreement,
             alone=agreement,
             by_turn={"1-4": agreement, "5-8": agreement},

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -16,10 +17,11 @@ from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.eval_settings import OnlineSetting
 from midharness.core.files import read_jsonl, write_json, write_jsonl
 from midharness.core.recipe import Recipe
-from midharness.core.records import Pair, Run, Step
+from midharness.core.records import Judgment, Pair, Run, Step
 from midharness.judging.calls import Call, Usage
 from midharness.judging.prompts import load_prompt_format
 from midharness.llm.teacher.buying import NotApproved
+from midharness.serve.evidence import serving_line, what_to_serve
 from midharness.stages.adapter_files import MANIFEST, Manifest
 from midharness.stages.balance import balance
 from midharness.stages.collect import collect
@@ -57,8 +59,14 @@ def models(body):
 
 @pytest.fixture
 def server():
+    with threaded(models) as served:
+        yield served
+
+
+@contextmanager
+def threaded(script):
     """On a thread of its own, since the stages run their own event loops."""
-    served, ready, control = ModelServer(models), threading.Event(), SimpleNamespace()
+    served, ready, control = ModelServer(script), threading.Event(), SimpleNamespace()
 
     async def serve():
         control.loop, control.stop = asyncio.get_running_loop(), asyncio.Event()
@@ -69,9 +77,11 @@ def server():
     thread = threading.Thread(target=asyncio.run, args=[serve()])
     thread.start()
     ready.wait()
-    yield served
-    control.loop.call_soon_threadsafe(control.stop.set)
-    thread.join()
+    try:
+        yield served
+    finally:
+        control.loop.call_soon_threadsafe(control.stop.set)
+        thread.join()
 
 
 def export(recipe, task_ids=(), weights="1"):
@@ -388,6 +398,70 @@ def test_offline_evaluation_measures_both_verifiers_and_resumes(offline, server)
     assert result.verifiers["zero_shot"].position_bias.mean == 0.5
     assert len(list(results.load_answers(offline, "reasoning"))) == result.pairs
     assert len(server.bodies) == 2 * result.pairs
+
+
+def test_choice_gain_is_the_teachers_score_over_the_first_valid_candidates(offline):
+    (stage,) = evaluate_offline(offline)
+
+    # The teacher and the adapter prefer the second sample. The base model leaves a tie.
+    label = next(read_jsonl(offline.data.judgments, Judgment))
+    gap = abs(label.score_a - label.score_b)
+    assert next(iter(stage.counts)) == "choice_gain"
+    assert (stage.counts["choice_gain"], stage.counts["zero_shot_choice_gain"]) == (gap, 0)
+
+
+def test_offline_evaluation_reads_the_stored_pairs(offline, tmp_path):
+    (own,) = evaluate_offline(offline)
+    other = {"corpus_from": offline.data_dir, "data_dir": tmp_path / "other", "seed": 7}
+
+    (borrowed,) = evaluate_offline(changed(offline, **other, pairs={"both_orders": False}))
+
+    assert borrowed.counts["pairs"] == own.counts["pairs"] == 12
+
+
+def test_a_merged_verifier_is_asked_anew_and_never_stands_for_the_zero_shot_model(offline, server):
+    evaluate_offline(offline)
+    with threaded(judge) as merged:
+        recipe = changed(offline, verifier={"check": False, "base_url": merged.url})
+        (stage,) = evaluate_offline(recipe)
+        assert {body["model"] for body in merged.bodies} == {"verifier"}
+        server.script, merged.bodies = models, []
+        evaluate_online(changed(recipe, eval={"settings": ["zero-shot-reasoning"], "tasks": 1}))
+
+    assert stage.counts["zero_shot_pairwise_agreement"] == 0.5
+    assert not merged.bodies
+
+
+def test_serve_takes_the_variant_that_helped_and_refuses_when_none_did(online, server):
+    def blind_reasoning(body):
+        is_blind = is_verification(body) and not body.get("logprobs")
+        return completion([say("?")]) if is_blind else models(body)
+
+    recipe = export(online(tasks=5))
+    assert "reasoning verifier: it has not been evaluated" in serving_line(recipe)
+
+    server.script = blind_reasoning
+    evaluate_online(recipe)
+    served = what_to_serve(recipe)
+    assert served.recipe.verifier.variant == "decision"
+    assert served.why.startswith("it scored +100.0 points of Pass@1 online on 5 tasks; reasoning")
+
+    (recipe.export_dir("decision") / MANIFEST).unlink()
+    with pytest.raises(ModelError, match=r"reasoning scored \+0.0.*verifier.variant=reasoning"):
+        what_to_serve(recipe)
+    assert (
+        "though it scored" in what_to_serve(changed(recipe, verifier={"variant": "reasoning"})).why
+    )
+    assert "not been evaluated" in what_to_serve(export(recipe, weights="2")).why
+
+
+def test_online_evidence_outweighs_offline(offline, server):
+    evaluate_offline(offline)
+    assert "in the teacher's score offline on 6 tasks" in what_to_serve(offline).why
+
+    server.script = lambda body: completion([say("?")]) if is_verification(body) else models(body)
+    evaluate_online(changed(offline, eval={"tasks": 5, "runs": 1}))
+    assert "refuses" in serving_line(offline)
 
 
 def test_offline_evaluation_refuses_trained_on_tasks_and_outages(offline, server):

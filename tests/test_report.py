@@ -164,7 +164,7 @@ def test_the_headline_claims_only_what_the_interval_supports(make_recipe, differ
     with_agreement(recipe, "reasoning", 0.59, 0.75)
 
     assert words(recipe).startswith(
-        "With the distilled reasoning verifier, agreement with the teacher rises. "
+        "With the distilled reasoning verifier, the chosen action scores higher with the teacher. "
         f"With the distilled decision-only verifier, {claim}."
     )
 

@@ -14,6 +14,7 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 
 from midharness.core.errors import RecipeError
+from midharness.core.teacher_settings import Teacher
 from midharness.serve.recording import read_steps
 from midharness.serve.server import running_proxy
 from tests.model_server import (
@@ -26,6 +27,7 @@ from tests.model_server import (
     judge,
     proxied,
     say,
+    served_recipe,
     synchronous,
 )
 
@@ -224,7 +226,8 @@ async def test_keys_stay_on_their_own_side(monkeypatch, caplog, tmp_path):
         is_step = body.get("tools")
         return agent_model(body) if is_step else Response("Bad key upstream-key.", 401)
 
-    async with proxied(script, record=tmp_path) as proxy:
+    generator = {"api_key_env": "OPENAI_API_KEY"}
+    async with proxied(script, record=tmp_path, generator=generator) as proxy:
         for path in "/health", "/v1/models":
             assert (await proxy.http.get(path)).status_code == 401
         with pytest.raises(openai.AuthenticationError, match="MIDHARNESS_API_KEY"):
@@ -330,3 +333,25 @@ async def test_the_command_serves_until_stopped_and_leaves_runs_to_import(tmp_pa
     run = json.loads((tmp_path / "runs.jsonl").read_text())
     assert (run["run_id"], run["steps"][0]["command"]) == ("r", "echo q8")
     assert len(run["steps"][0]["candidates"]) == 8
+
+
+@pytest.mark.parametrize("shares_the_address", [False, True])
+@synchronous
+async def test_the_teachers_key_goes_to_the_teachers_address_alone(monkeypatch, shares_the_address):
+    secrets = {"OPENAI_API_KEY": "teacher-key", "OPENAI_CUSTOM_HEADERS": "X-Key: teacher-key"}
+    for name, value in {**secrets, "OPENAI_ORG_ID": "teacher-key"}.items():
+        monkeypatch.setenv(name, value)
+    async with ModelServer().running() as generator, ModelServer().running() as verifier:
+        monkeypatch.setenv("HTTP_PROXY", verifier.url.removesuffix("/v1"))
+        monkeypatch.setenv("NO_PROXY", "")
+        monkeypatch.setenv("no_proxy", "")
+        teacher = Teacher(base_url=f"{generator.url}/" if shares_the_address else None)
+        recipe = served_recipe(generator.url, base_url=verifier.url)
+        async with (
+            running_proxy(recipe.model_copy(update={"teacher": teacher})) as root,
+            httpx2.AsyncClient(base_url=root, trust_env=False) as http,
+        ):
+            assert (await http.post("/v1/chat/completions", json=STEP)).status_code == 200
+
+    assert verifier.headers and "teacher-key" not in str(verifier.headers)
+    assert ("teacher-key" in str(generator.headers[0])) == shares_the_address

@@ -1,5 +1,6 @@
 """A real exported adapter: the start-up check, and serving in process."""
 
+import asyncio
 import shutil
 
 import pytest
@@ -87,6 +88,23 @@ async def test_the_check_allows_rounding_and_names_what_else_is_wrong(
         else:
             with pytest.raises(ModelError, match=complaint):
                 await opening.__aenter__()
+
+
+@synchronous
+async def test_the_check_refuses_a_server_that_adapts_base_calls_of_a_mixed_batch(recipe):
+    probes, batch = exported_manifest(recipe, "decision").probes, []
+
+    async def script(body):
+        batch.append(body["model"])
+        await asyncio.sleep(0.05)
+        side = "adapted" if "verifier" in batch else "base"
+        batch.remove(body["model"])
+        probe = next(probe for probe in probes if probe.messages == body["messages"])
+        return completion([say("A")], dict(zip(probe.tokens, getattr(probe, side), strict=True)))
+
+    async with ModelServer(script).running() as server:
+        with pytest.raises(ModelError, match="when their calls arrive together"):
+            await open_verifier(changed(recipe, "generator", base_url=server.url)).__aenter__()
 
 
 @synchronous

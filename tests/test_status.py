@@ -160,7 +160,7 @@ def test_an_adapter_must_be_served_only_once_it_is_exported(listing):
     ("reply", "result", "step"),
     [
         ({}, "failed", "serves other, not m. Serve m"),
-        ({"code": 401}, "failed", "Export its key as OPENAI_API_KEY"),
+        ({"code": 401}, "failed", "the variable that generator.api_key_env names"),
         ({"code": 503}, "failed", "Read its log"),
         ({"code": 404}, "warning", "/v1"),
         ({"body": b"<html>"}, "failed", "Set generator.base_url"),

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
+from statistics import fmean
 
 from midharness.core.records import Answer, Pair, Variant, Verdict
+from midharness.judging.tournament import Outcome, win_rates
 from midharness_eval import bootstrap
 from midharness_eval.results import (
     Agreement,
@@ -50,10 +52,38 @@ def top_candidate(answers: Iterable[tuple[Pair, Answer]]) -> int:
     return max(sorted(wins), key=wins.__getitem__)
 
 
+def chosen_candidate(answers: Sequence[tuple[Pair, Answer]]) -> int | None:
+    """The highest win rate, as the tournament counts it; the earliest among equals.
+
+    None if a candidate has no valid comparison, where the proxy takes the first valid one.
+    """
+    rates = win_rates({(p.a, p.b): None if a is None else Outcome.of(a) for p, a in answers})
+    shown = sorted({place for pair, _ in answers for place in (pair.a, pair.b)})
+    return max(shown, key=rates.__getitem__) if len(rates) == len(shown) else None
+
+
+def _choice_gains(rings: Sequence[Ring], name: VerifierName) -> Iterator[tuple[str, float]]:
+    """A candidate's score is the mean of those that the teacher gave it in the state's pairs."""
+    for ring in rings:
+        scores: dict[int, list[int]] = {place: [] for p in ring for place in (p.pair.a, p.pair.b)}
+        for asked in ring:
+            if asked.teacher:
+                scores[asked.pair.a].append(asked.teacher.score_a)
+                scores[asked.pair.b].append(asked.teacher.score_b)
+        if all(scores.values()):
+            first, chosen = min(scores), chosen_candidate([(p.pair, p.answers[name]) for p in ring])
+            gain = fmean(scores[first if chosen is None else chosen]) - fmean(scores[first])
+            yield ring[0].pair.task_id, gain
+
+
 def _measures(rings: Sequence[Ring], name: VerifierName, any_shared: bool) -> VerifierMeasures:
     asked = _balanced(rings)
     by_turn = {label: [ring for ring in rings if _turns(ring) == label] for label in TURNS}
+    gains = list(_choice_gains(rings, name))
     return VerifierMeasures(
+        choice_gain=_mean(gains),
+        choice_states=len(gains),
+        choice_tasks=len(dict(gains)),
         shared=_agreement(rings, name, VERIFIERS),
         alone=_agreement(rings, name, [name]),
         by_turn={

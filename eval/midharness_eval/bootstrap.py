@@ -6,10 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from midharness_eval.results import Estimate
+from midharness.core.estimates import MIN_TASKS, Estimate
 
 RESAMPLES = 100_000
-MIN_TASKS = 5  # Ours. Resampling fewer says little about other tasks.
 _CELLS_AT_ONCE = 2_000_000
 
 Observations = Iterable[tuple[str, float]]

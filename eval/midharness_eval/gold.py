@@ -37,6 +37,7 @@ def gold_stage(recipe: Recipe) -> Stage:
     variants = {each.verifier.variant: each for each in distilled_recipes(recipe)}
     inputs = {
         source.runs: MAKES_RUNS,
+        source.pairs: "`midharness pairs`",
         GoldFiles.of(source).branches: MAKES_GOLD,
         source.split: "`midharness balance`",
         **{recipe.export_dir(variant) / MANIFEST: "`midharness export`" for variant in variants},
@@ -49,7 +50,6 @@ def gold_stage(recipe: Recipe) -> Stage:
         settings={
             **{variant: answer_identity(each) for variant, each in variants.items()},
             "seed": recipe.seed,
-            "pairs": recipe.pairs,
             "eval": {"states": recipe.eval.states},
         },
         inputs=inputs,

@@ -7,9 +7,8 @@ from functools import cached_property, partial
 from midharness.core.records import Answer, Pair, Record, Variant, Winner
 from midharness.judging.gold import Branch, gold_winner
 from midharness.judging.pairing import PairedState, distinct_valid
-from midharness.judging.tournament import Outcome, win_rates
 from midharness_eval import bootstrap
-from midharness_eval.agreement import RESAMPLES
+from midharness_eval.agreement import RESAMPLES, chosen_candidate
 from midharness_eval.results import Estimate, winner
 
 Answers = Mapping[str, Answer]
@@ -95,11 +94,7 @@ class GoldState:
         return any(self.regrets.values())
 
     def choice(self, answers: Answers) -> int | None:
-        """The highest win rate, as the tournament counts it; the earliest among equals."""
-        rates = win_rates({(p.a, p.b): _outcome(answers.get(p.pair_id)) for p in self.paired.pairs})
-        return (
-            max(self.branches, key=rates.__getitem__) if len(rates) == len(self.branches) else None
-        )
+        return chosen_candidate([(pair, answers.get(pair.pair_id)) for pair in self.paired.pairs])
 
 
 def coverage(states: Sequence[GoldState]) -> Coverage:
@@ -150,7 +145,3 @@ def measure_judge(
         invalid_replies=sum(ours is None for _, ours, _ in said),
         fallbacks=sum(choice is None for choice in choices),
     )
-
-
-def _outcome(answer: Answer) -> Outcome | None:
-    return None if answer is None else Outcome.of(answer)

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from midharness.core.addresses import plain_address
 from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError
 from midharness.core.eval_settings import CHOOSERS
@@ -13,10 +13,10 @@ from midharness.core.files import read_jsonl, write_json, write_jsonl
 from midharness.core.ids import digest
 from midharness.core.journal import Journal
 from midharness.core.recipe import Recipe
-from midharness.core.records import Answer, Judgment, Record, Run, Variant, Verdict
+from midharness.core.records import Answer, Judgment, Pair, Record, Run, Variant, Verdict
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.core.verifier_settings import Verifier
-from midharness.judging.pairing import PairedState, pair_up
+from midharness.judging.pairing import PairedState, with_stored_pairs
 from midharness.stages.adapter_files import MANIFEST
 from midharness.stages.branch import sampling_order
 from midharness.stages.branch_files import corpus_labels, label_files, read_judgments
@@ -26,9 +26,11 @@ from midharness.stages.splitting import read_split
 from midharness_eval.agreement import Ring, measure
 from midharness_eval.results import OfflineFiles, OfflineResult, PairAnswers, VerifierName
 from midharness_eval.trained import TrainedTasks
-from midharness_eval.verifiers import verifier_identity, with_verifier
+from midharness_eval.verifiers import adapter_hash, verifier_identity, with_verifier
 
 STATES_AT_ONCE = 16
+MEASURES = 2
+"""Raised when a measure is added, so that results are worked out again from saved answers."""
 Answers = dict[VerifierName, Answer]
 
 
@@ -69,11 +71,12 @@ def offline_stage(recipe: Recipe) -> Stage:
         settings={
             **answer_identity(recipe),
             "seed": recipe.seed,
-            "pairs": recipe.pairs,
+            "measures": MEASURES,
             "eval": {"states": recipe.eval.states},
         },
         inputs={
             source.runs: MAKES_RUNS,
+            source.pairs: "`midharness pairs`",
             **_reference(recipe),
             source.corpus(variant, "analysis"): "`midharness balance`",
             recipe.export_dir(variant) / MANIFEST: "`midharness export`",
@@ -89,7 +92,10 @@ def _reference(recipe: Recipe) -> dict[Path, str]:
 
 
 def answer_identity(recipe: Recipe) -> dict[str, object]:
-    return {"model": recipe.model, **verifier_identity(recipe)}
+    urls = filter(None, (recipe.generator.base_url, recipe.verifier.base_url))
+    servers = [*map(plain_address, urls)]
+    source = {"servers": [*servers, recipe.generator.model]} if servers else {}
+    return {"model": recipe.model, **source, **verifier_identity(recipe)}
 
 
 def _measure(recipe: Recipe, variant: Variant, files: OfflineFiles) -> Counts:
@@ -102,7 +108,9 @@ def _measure(recipe: Recipe, variant: Variant, files: OfflineFiles) -> Counts:
     answers = asyncio.run(ask_verifiers(recipe, states))
     balanced = set(read_column(source.corpus(variant, "analysis"), "pair_id"))
     rings = list(_rings(states, judgments, answers, balanced))
-    result = measure(variant, rings)
+    result = measure(variant, rings).model_copy(
+        update={"adapter_sha256": adapter_hash(recipe, variant)}
+    )
     write_jsonl(files.answers, chain.from_iterable(rings))
     write_json(files.result, result)
     files.review.unlink(missing_ok=True)  # It was of other answers. The ledger keeps its replies.
@@ -114,11 +122,12 @@ def analysis_states(
 ) -> tuple[list[PairedState], int]:
     """With whole rings, from before balancing; and how many were refused as trained on."""
     split, trained = read_split(recipe.corpus_source.split), TrainedTasks.of(recipe)
+    stored = {pair.pair_id for pair in read_jsonl(recipe.corpus_source.pairs, Pair)}
     judged = [
         paired
         for run in read_jsonl(recipe.corpus_source.runs, Run)
         if split.get(run.task_id) == "analysis"
-        for paired in pair_up(run, recipe.pairs, recipe.seed)
+        for paired in with_stored_pairs(run, stored)
         if is_labelled(paired)
     ]
     unseen = [p for p in judged if not trained.holds(p.state.task_id, p.state.task)]
@@ -133,7 +142,7 @@ def analysis_states(
 
 async def ask_verifiers(recipe: Recipe, states: Sequence[PairedState]) -> dict[str, Answers]:
     """Both verifiers' answers by pair id. They are saved as they come, and never asked twice."""
-    from midharness.serve.verifiers import open_verifier
+    from midharness.serve.verifiers import open_verifier, without_adapter
 
     path = recipe.data_dir / "eval-work" / f"offline-{digest(answer_identity(recipe))[:8]}.jsonl"
     with Journal(path, _Saved) as journal:
@@ -141,8 +150,10 @@ async def ask_verifiers(recipe: Recipe, states: Sequence[PairedState]) -> dict[s
         waiting = [s for s in states if any(pair.pair_id not in saved for pair in s.pairs)]
         if not waiting:
             return saved
-        async with open_verifier(recipe) as distilled:
-            zero_shot = replace(distilled, adapter=None)
+        async with (
+            open_verifier(recipe) as distilled,
+            without_adapter(recipe, distilled) as zero_shot,
+        ):
 
             async def ask(paired: PairedState) -> None:
                 pairs = [pair for pair in paired.pairs if pair.pair_id not in saved]
@@ -187,15 +198,21 @@ def _headline(result: OfflineResult) -> Counts:
     any_shared = result.verifiers["distilled"].shared.pairs > 0
     agreements = {n: m.shared if any_shared else m.alone for n, m in result.verifiers.items()}
     sample = agreements["distilled"]
-    counts: dict[str, float] = {"pairs": sample.pairs, "states": sample.states}
+    counts: dict[str, float] = {}
+    if gain := result.verifiers["distilled"].choice_gain:
+        figures = {"choice_gain": gain.mean, "interval_from": gain.low, "to": gain.high}
+        counts |= {name: value for name, value in figures.items() if value is not None}
+    if gain := result.verifiers["zero_shot"].choice_gain:
+        counts["zero_shot_choice_gain"] = gain.mean
+    counts |= {"pairs": sample.pairs, "states": sample.states}
     for name, measures in result.verifiers.items():
         shown = agreements[name]
-        figures = {
+        estimates = {
             "pairwise_agreement": shown.pairwise_agreement,
             "verification_agreement": shown.verification_agreement,
             "score_mae": shown.score_mae,
         }
         if measures.invalid_rate and measures.invalid_rate.mean:
-            figures["invalid_rate"] = measures.invalid_rate
-        counts |= {f"{name}_{key}": value.mean for key, value in figures.items() if value}
+            estimates["invalid_rate"] = measures.invalid_rate
+        counts |= {f"{name}_{key}": value.mean for key, value in estimates.items() if value}
     return counts

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
+from midharness.core.estimates import Estimate as Estimate
 from midharness.core.files import R, read_json, read_jsonl
 from midharness.core.recipe import Recipe
 from midharness.core.records import Answer, Pair, Record, Run, Text, Variant, Verdict, Winner
@@ -22,14 +23,6 @@ Category = Literal[
     "premature_completion",
     "other",
 ]
-
-
-class Estimate(Record):
-    """With a 95% interval from resampling tasks, unless there is too little data for one."""
-
-    mean: float
-    low: float | None = None
-    high: float | None = None
 
 
 class PairAnswers(Record):
@@ -72,6 +65,11 @@ class ScoreDistribution(Record):
 
 
 class VerifierMeasures(Record):
+    choice_gain: Estimate | None = None
+    """The teacher's score of the chosen candidate, less that of the first valid one."""
+    choice_states: int = 0
+    """Those in which the teacher scored every candidate."""
+    choice_tasks: int = 0
     shared: Agreement
     """On what is valid for both verifiers, as in the paper. That may be nothing."""
     alone: Agreement
@@ -88,6 +86,7 @@ class VerifierMeasures(Record):
 
 class OfflineResult(Record):
     variant: Variant
+    adapter_sha256: str | None = None
     tasks: int
     states: int
     pairs: int

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 
 from midharness.core.records import Variant
 from midharness_eval.report.findings import Findings
-from midharness_eval.report.formats import points, words
+from midharness_eval.report.formats import Format, points, score_change, words
 from midharness_eval.report.geometry import Axis
 from midharness_eval.results import Estimate
 
+CHOICE = "the teacher's score"
 CLAIMS = {
     "Pass@1": {
         "better": "the agent solves more tasks",
         "worse": "the agent solves fewer tasks",
         "unclear": "Pass@1 does not clearly change",
     },
-    "agreement": {
-        "better": "agreement with the teacher rises",
-        "worse": "agreement with the teacher falls",
-        "unclear": "agreement with the teacher does not clearly change",
+    CHOICE: {
+        "better": "the chosen action scores higher with the teacher",
+        "worse": "the chosen action scores lower with the teacher",
+        "unclear": "the chosen action's score does not clearly change",
     },
 }
 
@@ -29,6 +30,10 @@ class Gain:
     estimate: Estimate
 
     @property
+    def spell(self) -> Format:
+        return score_change if self.measure == CHOICE else points
+
+    @property
     def direction(self) -> str:
         """A change counts only if its whole interval lies on one side of zero."""
         if (self.estimate.low or 0) > 0:
@@ -37,14 +42,14 @@ class Gain:
 
 
 def gains(findings: Findings) -> dict[Variant, Gain]:
-    """In Pass@1 over the base agent if that was measured, or else in agreement over zero-shot."""
+    """In Pass@1 over the base agent if that was measured, or else in the teacher's score."""
     found = {}
     for variant in findings.recipe.train.variants:
         online, offline = findings.online.get(f"distilled-{variant}"), findings.offline.get(variant)
         if online and online.difference:
             found[variant] = Gain("Pass@1", online.difference)
-        elif offline and offline.agreement_gain:
-            found[variant] = Gain("agreement", offline.agreement_gain)
+        elif offline and (gain := offline.verifiers["distilled"].choice_gain):
+            found[variant] = Gain(CHOICE, gain)
     return found
 
 
@@ -59,6 +64,8 @@ def headline(found: Mapping[Variant, Gain]) -> list[str]:
     ] or ["No distilled verifier has been compared with a baseline yet."]
 
 
-def gain_axis(found: Mapping[Variant, Gain]) -> Axis:
-    ends = [end for gain in found.values() for _, end in gain.estimate if end is not None]
-    return Axis.covering("Points", ends, points)
+def gain_axis(found: Mapping[Variant, Gain], shown: Gain) -> Axis:
+    """Gains of one measure share it."""
+    alike = [gain.estimate for gain in found.values() if gain.measure == shown.measure]
+    ends = [end for estimate in alike for _, end in estimate if end is not None]
+    return Axis.covering("Points", ends, shown.spell)

@@ -25,6 +25,10 @@ def points(value: float) -> str:
     return signed(f"{100 * value:+.1f}")
 
 
+def score_change(value: float) -> str:
+    return signed(f"{value:+.2f}")
+
+
 def signed(figure: str) -> str:
     return figure.replace("-", "\N{MINUS SIGN}")
 

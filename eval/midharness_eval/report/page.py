@@ -30,7 +30,7 @@ def render(findings: Findings, tables: Tables, sample: Sample) -> str:
         sample=sample,
         gains=gains,
         headline=answer.headline(gains),
-        gain_axis=answer.gain_axis(gains),
+        gain_axis=answer.gain_axis,
         charts=charts,
         spell=formats,
         COLUMNS=COLUMNS,

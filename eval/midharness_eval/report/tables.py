@@ -7,7 +7,7 @@ from typing import Any
 from midharness.core.recipe import Recipe
 from midharness.core.tracking import avoid_login_prompt, wandb_project
 from midharness_eval.report.findings import Findings
-from midharness_eval.report.formats import duration, number, points, share, usd, words
+from midharness_eval.report.formats import duration, number, points, score_change, share, usd, words
 from midharness_eval.report.funnel import funnel
 from midharness_eval.report.progress import progress
 from midharness_eval.results import Estimate
@@ -33,6 +33,7 @@ COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "reference_usd": ("Reference price", usd),
     "parallel_output_tokens": ("Parallelized output tokens", number),
     "seconds": ("Wall time", duration),
+    "choice_gain": ("Choice gain", score_change),
     "pairwise_agreement": ("Pairwise agreement", share),
     "verification_agreement": ("Verification agreement", share),
     "score_mae": ("Score MAE", number),
@@ -86,6 +87,10 @@ def tables(findings: Findings) -> Tables:
             {"variant": variant, **dict(entry)}
             for variant, curve in findings.curves.items()
             for entry in curve
+        ],
+        "choice_gain": [
+            who | {"choice_gain": measures.choice_gain, "states": measures.choice_states}
+            for who, measures in verifiers
         ],
         "agreement": [who | dict(measures.shared) for who, measures in verifiers],
         "agreement_alone": [

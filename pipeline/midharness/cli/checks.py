@@ -74,8 +74,8 @@ async def _server(server: Server) -> list[Check]:
         client = open_client(url, variable, timeout=SERVER_SECONDS, max_retries=0)
     except MidharnessError as error:
         return [Check(f"{role} key", "failed", str(error))]
-    is_set = os.environ.get(variable, "").strip()
-    found = f"{variable} is set." if is_set else f"{variable} is not set, so no key is sent."
+    unset = f"{variable or f'{role}.api_key_env'} is not set, so no key is sent."
+    found = f"{variable} is set." if variable and os.environ.get(variable, "").strip() else unset
     key = Check(f"{role} key", "ok", found)
     async with client:
         if url is None:
@@ -89,7 +89,7 @@ async def _server(server: Server) -> list[Check]:
         except APIStatusError as error:
             if error.status_code not in (401, 403):
                 return [key, _error_reply(server, error.status_code)]
-            fix = f"Export its key as {variable}, or name another variable in {role}.api_key_env."
+            fix = f"Export its key in the variable that {role}.api_key_env names."
             refusal = f"{url} refuses the request with HTTP {error.status_code}. {found} {fix}"
             return [replace(key, result="failed", detail=refusal)]
     return [key, _listing(server, reply)]

@@ -28,6 +28,7 @@ def run(recipe: RecipeName, overrides: Overrides = None) -> None:
     from midharness.cli.pipeline import plan_rounds
     from midharness.core.plan import run_plan
     from midharness.core.recipe_file import load_rounds
+    from midharness.serve.evidence import serving_line
     from midharness_eval.scoreboard import scoreboard
 
     rounds, results = load_rounds(recipe, overrides or ()), []
@@ -39,6 +40,7 @@ def run(recipe: RecipeName, overrides: Overrides = None) -> None:
             show(*results)
     if table := scoreboard(rounds):
         typer.echo(f"\n{table}", nl=False)
+    typer.echo(f"\n{serving_line(rounds[-1])}")
 
 
 @app.command()

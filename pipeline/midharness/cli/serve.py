@@ -28,6 +28,7 @@ def serve(
     """Serve the verifier as an OpenAI-compatible proxy in front of the generator."""
     import asyncio
 
+    from midharness.serve.evidence import what_to_serve
     from midharness.serve.lifetime import serve_until_stopped
 
     loaded = load(recipe, overrides)
@@ -36,4 +37,7 @@ def serve(
             f"Serving round {loaded.round}. For the last, add --set round={later + 1}.", err=True
         )
     options = {"action_format": action_format, "max_request_mb": max_request_mb}
-    asyncio.run(serve_until_stopped(loaded, record, host=host, port=port, **options))
+    served = what_to_serve(loaded)
+    asyncio.run(
+        serve_until_stopped(served.recipe, record, host=host, port=port, why=str(served), **options)
+    )

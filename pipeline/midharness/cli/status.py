@@ -30,14 +30,19 @@ def status(
     from midharness.cli.pipeline import plan_rounds
     from midharness.core.plan import survey
     from midharness.core.recipe_file import load_rounds
+    from midharness.serve.evidence import serving_line
 
     rounds = load_rounds(recipe, overrides or ())
     standings = list(survey(plan_rounds(rounds, confirm=lambda estimate: False)))
     command = _next_command(
         rounds[0], standings, [recipe, *(f"--set={o}" for o in overrides or ())]
     )
+    is_exported = any(s.planned.name.startswith("export") and s.state == "done" for s in standings)
+    serving = serving_line(rounds[-1]) if is_exported else None
     if not as_json:
         _table([(each.planned.name, each.state, _detail(each)) for each in standings])
+        if serving:
+            _say(f"\n{serving}")
         _say(f"\nNext: {command}" if command else "\nNext: see to the blocked stage.")
     checks = run_checks(standings) if check else []
     is_ready = all(each.state != "blocked" for each in standings) and all(
@@ -48,7 +53,12 @@ def status(
             {"name": s.planned.name, "state": s.state, "detail": s.detail, "seconds": s.seconds}
             for s in standings
         ]
-        found = {"stages": stages, "next": command, "checks": list(map(asdict, checks))}
+        found = {
+            "stages": stages,
+            "next": command,
+            "serves": serving,
+            "checks": list(map(asdict, checks)),
+        }
         _say(json.dumps({"ready": is_ready, **found}, indent=2))
     elif checks:
         typer.echo()

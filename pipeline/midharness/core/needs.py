@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from midharness.core.addresses import or_openai, plain_address
 from midharness.core.harbor_settings import Harbor
-from midharness.core.recipe import Recipe
+from midharness.core.recipe import Generator, Recipe
+from midharness.core.teacher_settings import Teacher
 from midharness.core.verifier_settings import Verifier
 
 
@@ -14,7 +16,7 @@ class Server:
     role: Literal["generator", "verifier", "teacher"]
     base_url: str | None
     """None is OpenAI's API."""
-    api_key_env: str
+    api_key_env: str | None
     model: str
     adapter: Path | None = field(default=None, compare=False)
     """Where `export` writes it, if `model` names an adapter."""
@@ -36,9 +38,8 @@ Need = Server | HarborJobs | Compute
 
 def generator_server(recipe: Recipe) -> Server:
     settings = recipe.generator
-    return Server(
-        "generator", settings.base_url, settings.api_key_env, settings.model or recipe.model
-    )
+    key_env = settings.api_key_env or _key_given_for(recipe, settings.base_url)
+    return Server("generator", settings.base_url, key_env, settings.model or recipe.model)
 
 
 def generator_needs(recipe: Recipe, harbor: Harbor | None = None) -> list[Need]:
@@ -58,7 +59,7 @@ def verifier_needs(recipe: Recipe) -> list[Need]:
     settings, server = recipe.verifier, verifier_server(recipe)
     if settings.mechanism == "first-runnable":
         return []
-    if settings.kind != "frontier" and not server.base_url:
+    if not server.base_url:
         return [Compute()]
     if settings.kind != "distilled":
         return [server]
@@ -71,10 +72,20 @@ def verifier_server(recipe: Recipe) -> Server:
     settings = recipe.verifier
     is_frontier = settings.kind == "frontier"
     neighbour = recipe.teacher if is_frontier else recipe.generator
-    url, key_env = neighbour.base_url, neighbour.api_key_env
-    # The neighbour's key is for the neighbour's address alone.
-    if settings.base_url not in (None, url):
-        url, key_env = settings.base_url, "OPENAI_API_KEY"
+    url = settings.base_url or (
+        or_openai(neighbour.base_url) if is_frontier else neighbour.base_url
+    )
     is_named = is_frontier and settings.model != Verifier().model
     name = settings.model if is_named else neighbour.model or recipe.model
-    return Server("verifier", url, settings.api_key_env or key_env, name)
+    return Server(
+        "verifier", url, settings.api_key_env or _key_given_for(recipe, url, neighbour), name
+    )
+
+
+def _key_given_for(recipe: Recipe, url: str | None, *first: Teacher | Generator) -> str | None:
+    """The variable that the recipe gives for this very address. No key goes anywhere else."""
+    for role in (*first, recipe.generator, recipe.teacher):
+        own = or_openai(role.base_url) if role is recipe.teacher else role.base_url
+        if url and own and role.api_key_env and plain_address(own) == plain_address(url):
+            return role.api_key_env
+    return None

@@ -22,8 +22,8 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 class Generator(Record):
     base_url: str | None = None
     """An OpenAI-compatible server. Without one, `model` runs in process."""
-    api_key_env: VariableName = "OPENAI_API_KEY"
-    """The environment variable that holds that server's key, if it needs one."""
+    api_key_env: VariableName | None = None
+    """The variable that holds that server's key. By default no other server's key is sent."""
     model: str | None = None
     """The server's name for the model, if that is not the recipe's `model`."""
     n: PositiveInt = 8

@@ -16,11 +16,11 @@ class Verifier(Record):
     base_url: str | None = None
     """The verifier's server. By default the generator's, or for a frontier model the teacher's."""
     api_key_env: VariableName | None = None
-    """The variable with that server's key. `OPENAI_API_KEY` for an address given here."""
+    """The variable that holds that server's key. By default no other server's key is sent."""
     model: str = "verifier"
     """The adapter's served name. For a frontier model, its name: by default the teacher's."""
     variant: Variant = "reasoning"
-    """Which adapter and prompt to compare with. `decision` reads one token's probabilities."""
+    """Which adapter and prompt to compare with. Unless it is set, `serve` takes the best."""
     mechanism: Mechanism = "pairwise"
     """`pairwise` is the paper's tournament. `adaptive` asks about half as many comparisons."""
     check: bool = True

@@ -5,8 +5,10 @@ from typing import Any
 from openai import APIError
 
 from midharness.agents.readers.conversation import BASH_TOOL
+from midharness.core.api_keys import error_without_keys
 from midharness.core.errors import ModelError
 from midharness.core.harbor_settings import Harbor
+from midharness.core.needs import generator_server
 from midharness.core.recipe import Recipe
 from midharness.harbor.installation import Installation
 from midharness.harbor.job_config import agent_config, environment_config
@@ -25,10 +27,10 @@ async def check_services(harbor: Installation, recipe: Recipe, settings: Harbor)
 
 
 async def check_generator(recipe: Recipe, settings: Harbor) -> None:
-    generator = recipe.generator
+    generator = generator_server(recipe)
     if generator.base_url is None:
         return
-    name = generator.model or recipe.model
+    name = generator.model
     body: dict[str, Any] = {"messages": [{"role": "user", "content": "Ready?"}], "max_tokens": 1}
     if settings.agent == "vanillux2":
         # vLLM refuses tools unless it was started with a parser for them.
@@ -47,7 +49,7 @@ async def check_generator(recipe: Recipe, settings: Harbor) -> None:
         except APIError as error:
             raise ModelError(
                 f"The generator at {generator.base_url} is not working: "
-                f"{str(error).replace(client.api_key, '[key]')}\nStart it as docs/collecting.md "
+                f"{error_without_keys(str(error))}\nStart it as docs/collecting.md "
                 "shows, then run this again. Finished trials are kept."
             ) from None
 

@@ -1,9 +1,9 @@
 """Which candidates of a state are compared for the corpus, and the way back from a stored pair."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, permutations
 
 from midharness.core.errors import DataError
 from midharness.core.ids import digest, seeded
@@ -61,6 +61,18 @@ def pair_up(run: Run, settings: Pairing, seed: int) -> Iterator[PairedState]:
                         b=right,
                     )
                 )
+        yield PairedState(state, step.candidates, tuple(pairs))
+
+
+def with_stored_pairs(run: Run, pair_ids: Set[str]) -> Iterator[PairedState]:
+    """Every state of the run. A pair that is stored under another run counts here too."""
+    for index, (state, step) in enumerate(zip(run.states(), run.steps, strict=True)):
+        ids = {place: digest(step.candidates[place]) for place in distinct_valid(step.candidates)}
+        pairs = (
+            Pair(pair_id=pair_id, task_id=run.task_id, run_id=run.run_id, step=index, a=a, b=b)
+            for a, b in permutations(ids, 2)
+            if (pair_id := digest(state.state_id, ids[a], ids[b])) in pair_ids
+        )
         yield PairedState(state, step.candidates, tuple(pairs))
 
 

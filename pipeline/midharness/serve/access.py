@@ -1,11 +1,11 @@
 """Who may use the proxy."""
 
-import ipaddress
 import os
 from collections.abc import Mapping
 from secrets import compare_digest
 from urllib.parse import urlsplit
 
+from midharness.core.addresses import is_loopback
 from midharness.core.errors import RecipeError
 from midharness.serve.wire import Rejected
 
@@ -14,7 +14,7 @@ KEY_VARIABLE = "MIDHARNESS_API_KEY"
 
 def proxy_key(host: str) -> str | None:
     key = os.environ.get(KEY_VARIABLE, "").strip()
-    if not key and not _is_loopback(host):
+    if not key and not is_loopback(host):
         raise RecipeError(
             f"On {host or 'every address'}, anyone who can reach this machine could use your "
             f"models. Export {KEY_VARIABLE} and give agents that key, or serve on 127.0.0.1."
@@ -28,7 +28,7 @@ def admit(headers: Mapping[str, str], key: str | None) -> None:
         if scheme.lower() != "bearer" or not compare_digest(given.encode("latin-1"), key.encode()):
             raise Rejected(401, f"Wrong API key. Send the value of the proxy's {KEY_VARIABLE}.")
     # A page sends Origin with every POST. One that rebinds its name to loopback keeps its Host.
-    elif "origin" in headers or not _is_loopback(_host_name(headers.get("host", ""))):
+    elif "origin" in headers or not is_loopback(_host_name(headers.get("host", ""))):
         raise Rejected(
             403,
             "Without a key, the proxy serves only programs that call it by a loopback address. "
@@ -41,10 +41,3 @@ def _host_name(header: str) -> str:
         return urlsplit(f"//{header}").hostname or ""
     except ValueError:
         return ""
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

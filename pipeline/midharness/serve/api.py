@@ -12,6 +12,7 @@ from midharness.core.recipe import Recipe
 from midharness.core.recipe_file import load_recipe
 from midharness.core.records import State, Step, encodable
 from midharness.judging.tournament import Selection
+from midharness.serve.evidence import what_to_serve
 from midharness.serve.verifiers import open_verifier
 
 History = Iterable[tuple[str, str]]
@@ -28,6 +29,7 @@ class AsyncSelector:
         self._open = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
+        self._recipe = what_to_serve(self._recipe).recipe
         self._verifier = await self._open.enter_async_context(open_verifier(self._recipe))
         return self
 

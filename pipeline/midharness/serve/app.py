@@ -29,7 +29,12 @@ def create_app(proxy: Proxy, key: str | None, max_request_bytes: int) -> FastAPI
     async def health(request: Request) -> Response:
         admit(request.headers, key)
         causes = proxy.fallback_causes
-        return json_response({"status": "ok", **proxy.counts, "fallback_causes": causes})
+        settings = proxy.verifier.settings
+        served = {
+            "variant": settings.variant if settings.compares_pairs else None,
+            "why": proxy.why,
+        }
+        return json_response({"status": "ok", **served, **proxy.counts, "fallback_causes": causes})
 
     async def models(request: Request) -> Response:
         admit(request.headers, key)

@@ -1,5 +1,6 @@
 """The start-up check. Every serving stack can drop or misapply an adapter without a word."""
 
+import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -9,11 +10,14 @@ from midharness.core.files import file_hash
 from midharness.core.recipe import Recipe
 from midharness.judging.prompts import load_prompt_format
 from midharness.llm.model import VerifierModel, verifier_request
+from midharness.llm.server import ServerModel
 from midharness.stages.adapter_files import MANIFEST, WEIGHTS, Manifest, Probe
 from midharness.stages.export import exported_manifest
 
 # Of the mean gap over the probes' tokens. docs/serving.md has what bfloat16 alone causes.
 TOLERANCE_NATS = 0.3
+# A server may start on the first calls alone, but then batches those that waited.
+MIXED_COPIES = 4
 _UNCHECKED = "For an adapter that was not exported here, set verifier.check to false."
 
 Served = Sequence[dict[str, float]]
@@ -65,41 +69,66 @@ async def check_logprobs(model: VerifierModel) -> None:
 async def check_served(
     manifest: Manifest, base_model: VerifierModel, adapted_model: VerifierModel, adapter: str
 ) -> None:
+    """Some servers misapply an adapter only in a mixed batch, so both sides are asked at once."""
+
+    async def problem_in(copies: int) -> str | None:
+        sides = [(base_model, None), (adapted_model, adapter)] * copies
+        served = await asyncio.gather(*(_ask(*side, manifest.probes) for side in sides))
+        pairs = zip(served[::2], served[1::2], strict=True)
+        return next(filter(None, (_problem(manifest, *pair, adapter) for pair in pairs)), None)
+
+    shares_batches = base_model is adapted_model and isinstance(base_model, ServerModel)
+    if (problem := await problem_in(MIXED_COPIES if shares_batches else 1)) is None:
+        return
+    if shares_batches:
+        base = await _ask(base_model, None, manifest.probes)
+        adapted = await _ask(adapted_model, adapter, manifest.probes)
+        problem = _problem(manifest, base, adapted, adapter) or (
+            "The server answers rightly one call at a time, but mixes the base model and the "
+            "adapter up when their calls arrive together. Upgrade it, or serve the model from "
+            "`midharness export --merge` on a second server, and set verifier.base_url."
+        )
+    raise ModelError(f"{problem} {_UNCHECKED}")
+
+
+def _problem(manifest: Manifest, base: Served, adapted: Served, adapter: str) -> str | None:
     probes = manifest.probes
-    base = await _ask(base_model, None, probes)
-    adapted = await _ask(adapted_model, adapter, probes)
-    base_gap, gap = _gap(base, probes, "base"), _gap(adapted, probes, "adapted")
-    base_is_adapted = _gap(base, probes, "adapted") < min(base_gap, TOLERANCE_NATS)
-    if base_is_adapted:
-        problem = (
+    if _answers_as("adapted", base, probes, rather_than="base"):
+        return (
             "The generator answers as the adapter does, so the adapter is on for every call. "
             "Serve the base model under its own name, unmerged."
         )
-    elif base_gap > TOLERANCE_NATS:
-        problem = (
-            f"The base model is {base_gap:.2f} nats from what export recorded. Likely causes: "
+    if (gap := _gap(base, probes, "base")) > TOLERANCE_NATS:
+        return (
+            f"The base model is {gap:.2f} nats from what export recorded. Likely causes: "
             f"weights other than {manifest.base_model}, quantisation, or another chat template. "
             "Serve the model that the adapter was trained on."
         )
-    elif adapted == base or _gap(adapted, probes, "base") < min(gap, TOLERANCE_NATS):
-        problem = (
+    if adapted == base or _answers_as("base", adapted, probes, rather_than="adapted"):
+        return (
             f"The model {adapter!r} answers as the base does, so the adapter is ignored. Likely "
             "causes: a server that disregards `model`, or tensor names that do not fit the served "
             "class. Start the server with the command in the export's serve.sh."
         )
-    elif gap > TOLERANCE_NATS:
-        problem = (
+    if (gap := _gap(adapted, probes, "adapted")) > TOLERANCE_NATS:
+        return (
             f"The model {adapter!r} is {gap:.2f} nats from what export recorded. Likely causes: "
             f"an older adapter, or one that is not the {manifest.variant} variant. "
             "Restart the server with the command in the export's serve.sh."
         )
-    else:
-        return
-    raise ModelError(f"{problem} {_UNCHECKED}")
+    return None
 
 
 async def _ask(model: VerifierModel, adapter: str | None, probes: Sequence[Probe]) -> Served:
     return [await model.likeliest(verifier_request(p.messages, adapter=adapter)) for p in probes]
+
+
+def _answers_as(side: str, served: Served, probes: Sequence[Probe], *, rather_than: str) -> bool:
+    """On any probe, since a fault may strike a single call."""
+    return any(
+        _gap([one], [probe], side) < min(_gap([one], [probe], rather_than), TOLERANCE_NATS)
+        for one, probe in zip(served, probes, strict=True)
+    )
 
 
 def _gap(served: Served, probes: Sequence[Probe], side: str) -> float:

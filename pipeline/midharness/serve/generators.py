@@ -12,6 +12,7 @@ from fastapi.responses import StreamingResponse
 from jinja2 import TemplateError
 
 from midharness.core.errors import first_problem
+from midharness.core.needs import generator_server
 from midharness.core.recipe import Generator as GeneratorSettings
 from midharness.core.recipe import Recipe
 from midharness.llm.client import open_client
@@ -40,10 +41,11 @@ async def open_upstream(recipe: Recipe, local: LocalModel) -> AsyncIterator[Gene
         yield _LocalGenerator(local, settings)
         return
     # Agents retry by their own rules, so they get each error at once.
+    server = generator_server(recipe)
     async with open_client(
-        settings.base_url, settings.api_key_env, timeout=GENERATOR_SECONDS, max_retries=0
+        server.base_url, server.api_key_env, timeout=GENERATOR_SECONDS, max_retries=0
     ) as client:
-        yield _ServedGenerator(client, settings.model or recipe.model)
+        yield _ServedGenerator(client, server.model)
 
 
 class _ServedGenerator(ServerModel):

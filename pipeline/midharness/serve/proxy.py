@@ -51,6 +51,8 @@ class Proxy:
     verifier: Verifier
     recorder: Recorder | None = None
     action_format: ActionFormat | None = None
+    why: str = ""
+    """The reason for serving this verifier."""
     counts: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(COUNTS, 0)))
     fallback_causes: Counter[str] = field(default_factory=Counter)
 

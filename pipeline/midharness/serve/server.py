@@ -38,6 +38,7 @@ async def running_proxy(
     record: Path | None = None,
     action_format: ActionFormat | None = None,
     max_request_mb: float = MAX_REQUEST_MB,
+    why: str = "",
 ) -> AsyncIterator[str]:
     """Yields the root URL. Agents use `<root>/v1`, or `<root>/runs/<run key>/v1`."""
     key = proxy_key(host)
@@ -47,7 +48,7 @@ async def running_proxy(
         verifier = await stack.enter_async_context(open_verifier(recipe))
         local = shared_model(recipe, verifier)
         generator = await stack.enter_async_context(open_upstream(recipe, local))
-        proxy = Proxy(recipe, generator, verifier, recorder, action_format)
+        proxy = Proxy(recipe, generator, verifier, recorder, action_format, why)
         app = create_app(proxy, key, int(max_request_mb * 1e6))
         yield await stack.enter_async_context(serving(app, listener))
 

@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 
 from midharness.agents.verifier import Verifier
+from midharness.core.addresses import plain_address
 from midharness.core.errors import ModelError, RecipeError
 from midharness.core.needs import Server, generator_server, verifier_server
 from midharness.core.recipe import Recipe
@@ -51,7 +53,7 @@ async def open_verifier(
             await check_served(manifest, model, model, name)
         elif manifest and settings.check:
             base = model
-            if settings.base_url and recipe.generator.base_url:
+            if recipe.generator.base_url and _is_apart(recipe):
                 # What matters is that the generator has the adapter off.
                 base = await _connect(recipe, generator_server(recipe), stack)
             name = await _served_name(recipe, manifest, base, model)
@@ -65,6 +67,23 @@ async def open_verifier(
             adapter=name if is_distilled else None,
             warms_cache=settings.warm_cache and type(model) is ServerModel,
         )
+
+
+@asynccontextmanager
+async def without_adapter(recipe: Recipe, distilled: Verifier) -> AsyncIterator[Verifier]:
+    """The zero-shot verifier. A server of the verifier's own may hold merged weights."""
+    model = distilled.model
+    async with AsyncExitStack() as stack:
+        if _is_apart(recipe) and recipe.generator.base_url:
+            model = await _connect(recipe, generator_server(recipe), stack)
+        elif _is_apart(recipe) and not recipe.verifier.check:
+            model = LocalModel(recipe.model)
+        yield replace(distilled, model=model, adapter=None)
+
+
+def _is_apart(recipe: Recipe) -> bool:
+    own, generators = recipe.verifier.base_url, recipe.generator.base_url
+    return bool(own and plain_address(own) != plain_address(generators or ""))
 
 
 def shared_model(recipe: Recipe, verifier: Verifier) -> LocalModel:
