@@ -2,9 +2,12 @@
 
 import json
 import logging
+import os
 import random
 import re
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -181,3 +184,21 @@ def test_stored_files_past_the_limit_or_in_utf16_are_refused(tmp_path, monkeypat
         list(read_jsonl(path, Step))
     with pytest.raises(DataError, match="is over 1 MB"):
         read_json(path, Step)
+
+
+@pytest.mark.parametrize("encoding", ["", "cp1252"], ids=["ascii", "cp1252"])
+def test_output_is_utf8_in_any_locale(tmp_path, encoding):
+    run = {"task": "Zähle 日本語.", "steps": [{"command": "ls", "candidates": ["ls", "echo →"]}]}
+    (tmp_path / "runs.jsonl").write_text(json.dumps(run))
+    (tmp_path / "mine.yaml").write_text("model: m")
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONIOENCODING": encoding}
+
+    def output(command, *arguments):
+        program = Path(sys.executable).with_name("midharness")
+        line = [program, command, "mine.yaml", *arguments]
+        return subprocess.check_output(
+            line, cwd=tmp_path, env=os.environ | locale, encoding="utf-8"
+        )
+
+    assert "→" in output("import", "runs.jsonl") and "→" in output("pairs")
+    assert run["task"] in output("judge", "--dry-run")

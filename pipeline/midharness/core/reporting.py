@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
+from typing import cast
 
 from midharness.core.api_keys import without_keys
 from midharness.core.errors import MidharnessError
@@ -29,6 +31,9 @@ def _say(text: str, style: str) -> None:
 
 @contextmanager
 def user_facing() -> Iterator[None]:
+    for stream in sys.stdout, sys.stderr:
+        # Whatever the locale: escapes in place of its missing characters would break `--json`.
+        cast(TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
     for name in "midharness", "midharness_eval":
         log = logging.getLogger(name)
         log.setLevel(logging.INFO)
