@@ -116,6 +116,7 @@ def test_a_base_with_a_vision_tower_gets_keys_that_name_its_real_modules(tmp_pat
         (lambda tensors: {k: torch.empty(0) for k in tensors}, r"shape \[0\]"),
         (lambda tensors: {k: t * ("lora_A" in k) for k, t in tensors.items()}, "lora_B is zero"),
         (lambda tensors: {k: t * ("lora_B" in k) for k, t in tensors.items()}, "as they were"),
+        (lambda tensors: {k: t * 1e30 for k, t in tensors.items()}, "answers are not finite"),
         (lambda tensors: {k: t * torch.nan for k, t in tensors.items()}, "not finite"),
         (lambda tensors: {k.replace("layers", "blocks"): t for k, t in tensors.items()}, "lacks"),
         (None, "cannot be used"),
@@ -136,3 +137,42 @@ def test_a_damaged_adapter_is_not_exported(recipe, damage, message):
 def test_an_adapter_is_not_exported_for_another_model(recipe):
     with pytest.raises(ModelError, match="was trained on"):
         export(recipe.model_copy(update={"model": "other/model"}))
+
+
+def retrained(recipe):
+    save_file(
+        {k: 2 * t for k, t in adapter(recipe).items()}, recipe.adapter_dir("reasoning") / WEIGHTS
+    )
+
+
+def test_the_users_files_stay_in_the_export_while_they_fit_it(recipe, caplog):
+    export(recipe)
+    folder = recipe.export_dir("reasoning")
+    for name in "serve.sh", "adapter.gguf":
+        (folder / name).write_text("mine")
+    assert export(recipe)[0].seconds is None
+
+    export(recipe, merge=True)
+
+    assert (folder / "serve.sh").read_text() == (folder / "adapter.gguf").read_text() == "mine"
+    assert list(folder.parent.iterdir()) == [folder]
+
+    retrained(recipe), export(recipe)
+
+    kept = folder.with_name("reasoning.kept-1")
+    assert (folder / "serve.sh").read_text() == (kept / "adapter.gguf").read_text() == "mine"
+    assert not (folder / "adapter.gguf").exists() and str(kept) in caplog.text
+
+    renamed = recipe.verifier.model_copy(update={"model": "renamed"})
+    export(recipe.model_copy(update={"verifier": renamed}))
+
+    assert "renamed=" in (folder / "serve.sh").read_text()
+    assert (folder.with_name("reasoning.kept-2") / "serve.sh").read_text() == "mine"
+
+
+def test_an_untouched_export_is_replaced_without_a_copy(recipe):
+    export(recipe), retrained(recipe), export(recipe)
+
+    folder = recipe.export_dir("reasoning")
+    assert list(folder.parent.iterdir()) == [folder]
+    assert file_hash(folder / WEIGHTS) == file_hash(recipe.adapter_dir("reasoning") / WEIGHTS)

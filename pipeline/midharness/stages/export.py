@@ -1,6 +1,7 @@
 """export: an adapter that has been reloaded and checked, with all that serving it needs."""
 
 import logging
+import math
 import shlex
 import shutil
 from collections.abc import Mapping
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from midharness.core.errors import DataError, ModelError
-from midharness.core.files import atomic, file_hash, read_json, write_json, write_text
+from midharness.core.files import file_hash, read_json, write_json, write_text
 from midharness.core.model_identity import model_identity
 from midharness.core.recipe import Recipe
 from midharness.core.records import State, Step, Variant
-from midharness.core.stage import Counts, Stage, StageResult
+from midharness.core.stage import Counts, Stage, StageRecord, StageResult
+from midharness.core.user_files import replacing
 from midharness.judging.prompts import Renderer
 from midharness.llm.model import verifier_request
 from midharness.stages.adapter_files import (
@@ -40,6 +42,17 @@ _PROBE_TOKENS = 5
 _TOOL_CALLING = {"qwen3_5_text": ("--enable-auto-tool-choice", "--tool-call-parser", "qwen3_xml")}
 VLLM_COPY = "vllm"
 VLLM_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+_EDITABLE = ("README.md", "serve.sh")
+
+
+class _ExportStage(Stage):
+    def saved(self) -> StageRecord | None:
+        """A file that is the user's to edit makes the export stale only by being missing."""
+        if (saved := super().saved()) is None:
+            return None
+        present = (path for path in self.outputs if path.name in _EDITABLE and path.exists())
+        edits = {path.name: file_hash(path) for path in present}
+        return saved.model_copy(update={"outputs": saved.outputs | edits})
 
 
 def export(recipe: Recipe, *, merge: bool = False) -> list[StageResult]:
@@ -55,7 +68,7 @@ def exported_manifest(recipe: Recipe, variant: Variant) -> Manifest:
 
 def export_stage(recipe: Recipe, variant: Variant) -> Stage:
     source, target = recipe.adapter_dir(variant), recipe.export_dir(variant)
-    return Stage(
+    return _ExportStage(
         f"export {variant}",
         recipe.checkpoint_record(f"export-{variant}"),
         settings={
@@ -65,8 +78,8 @@ def export_stage(recipe: Recipe, variant: Variant) -> Stage:
         },
         inputs={source / name: "`midharness train`" for name in (*ADAPTER_FILES, PROVENANCE)},
         outputs=[
-            *(target / name for name in (*ADAPTER_FILES, MANIFEST, "README.md")),
-            *(target / VLLM_COPY / WEIGHTS, target / "serve.sh"),
+            *(target / name for name in (*ADAPTER_FILES, MANIFEST, *_EDITABLE)),
+            target / VLLM_COPY / WEIGHTS,
         ],
     )
 
@@ -96,6 +109,11 @@ def _write(recipe: Recipe, provenance: Provenance, merge: bool) -> Counts:
             f"the recipe's model, {recipe.model}. Set `model` back, or run `midharness train`."
         )
     probes = _probe(recipe.model, provenance, source)
+    if not all(math.isfinite(value) for probe in probes for value in probe.adapted):
+        raise ModelError(
+            f"With the adapter in {source}, the model's answers are not finite, so its training "
+            "diverged. Lower train.trainer.learning_rate, and run `midharness train`."
+        )
     change = max(abs(a - b) for p in probes for a, b in zip(p.adapted, p.base, strict=True))
     if not change > 0:
         raise ModelError(
@@ -105,8 +123,7 @@ def _write(recipe: Recipe, provenance: Provenance, merge: bool) -> Counts:
     manifest = Manifest(
         **dict(provenance), adapter_sha256=str(file_hash(source / WEIGHTS)), probes=probes
     )
-    with atomic(target) as folder:
-        folder.mkdir()
+    with replacing(target, export_stage(recipe, provenance.variant).record, _EDITABLE) as folder:
         for name in ADAPTER_FILES:
             shutil.copyfile(source / name, folder / name)
         config, rank = load_config(recipe.model), manifest.settings["train"]["lora"]["r"]
