@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 from dataclasses import fields
 from typing import Any
 
@@ -60,6 +61,12 @@ FUSED_PROJECTIONS = ({"in_proj_qkv", "in_proj_z"}, {"in_proj_b", "in_proj_a"})
 
 def trainer_arguments(recipe: Recipe, variant: Variant) -> SFTConfig:
     chosen = recipe.train.trainer_settings(variant)
+    if chosen.get("push_to_hub"):
+        raise RecipeError(
+            "train.trainer.push_to_hub would upload the trainer's whole working folder. Remove it. "
+            "To share the adapter alone, run `midharness export`, and then "
+            f"`hf upload --private YOUR/REPOSITORY {shlex.quote(str(recipe.export_dir(variant)))}`."
+        )
     known = {field.name: field.type for field in fields(SFTConfig) if field.init}
     for key, value in chosen.items():
         if key not in known:
@@ -84,6 +91,10 @@ def trainer_arguments(recipe: Recipe, variant: Variant) -> SFTConfig:
         "run_name": f"{recipe.checkpoint_dir.name}-{variant}",
         **chosen,
         **FIXED,
+        # Nothing needs it, and every checkpoint would hold it, in training_args.bin.
+        "hub_token": None,
+        # Trackio's Spaces are public where this is unset.
+        "hub_private_repo": chosen.get("hub_private_repo") is not False,
     }
     try:
         arguments = SFTConfig(**settings)

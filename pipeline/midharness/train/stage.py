@@ -1,20 +1,38 @@
 """train: one adapter for each variant. Loads no model library unless there is work to do."""
 
 import os
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from midharness.core.model_identity import model_identity
 from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
-from midharness.core.stage import Counts, Stage, StageResult
+from midharness.core.stage import Counts, Stage, StageRecord, StageResult
 from midharness.stages.adapter_files import ADAPTER_FILES, PROVENANCE, WEIGHTS
 
 # How training is watched, saved or fitted into memory does not shape the adapter.
 _INCIDENTAL = (
     *("logging_", "log_", "report_to", "run_name", "project", "disable_tqdm", "save_"),
     *("ddp_", "dataloader_", "activation_", "gradient_checkpointing", "torch_empty_cache_steps"),
-    "hub_token",  # It would also be published, in the manifest.
+    *("push_to_hub", "hub_", "trackio_"),
 )
+
+
+class _TrainingStage(Stage):
+    def saved(self) -> StageRecord | None:
+        """A stored record may hold settings that do not shape the adapter."""
+        if (saved := super().saved()) and "trainer" in (train := saved.settings.get("train", {})):
+            train["trainer"] = _shaping(train["trainer"])
+        return saved
+
+
+def _shaping(trainer: Mapping[str, Any]) -> dict[str, Any]:
+    """These are published in the manifest and the model card, so no token is among them."""
+    settings = {key: value for key, value in trainer.items() if not key.startswith(_INCIDENTAL)}
+    if isinstance(loading := settings.get("model_init_kwargs"), dict):
+        settings["model_init_kwargs"] = {k: v for k, v in loading.items() if k != "token"}
+    return settings
 
 
 def train(recipe: Recipe) -> list[StageResult]:
@@ -48,7 +66,7 @@ def training_stage(recipe: Recipe, variant: Variant) -> Stage:
     inputs = {source.corpus(variant, "train"): maker, source.prompt_format: maker}
     if earlier := recipe.earlier_adapter(variant):
         inputs[earlier / WEIGHTS] = f"`midharness train` for round {recipe.round - 1}"
-    return Stage(
+    return _TrainingStage(
         f"train {variant}",
         recipe.checkpoint_record(f"train-{variant}"),
         settings={
@@ -56,7 +74,7 @@ def training_stage(recipe: Recipe, variant: Variant) -> Stage:
             "seed": recipe.seed,
             "train": {
                 **settings.model_dump(include={"share_prefixes", "grouping", "lora"}),
-                "trainer": {k: v for k, v in trainer.items() if not k.startswith(_INCIDENTAL)},
+                "trainer": _shaping(trainer),
             },
         },
         inputs=inputs,

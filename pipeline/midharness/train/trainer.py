@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.utils.data import DataLoader
 from trl.trainer.sft_trainer import SFTTrainer
 
 from midharness.core.errors import ModelError
+from midharness.stages.adapter_files import WEIGHTS
 from midharness.train.batching import Schedule, share_of
 from midharness.train.checkpoints import mark_complete
 from midharness.train.examples import Examples
@@ -69,6 +71,8 @@ class VerifierTrainer(SFTTrainer):
         self._recent: Counter[str] = Counter()
         self._logged_at = time.monotonic()
         self._top1 = torch.empty(0)
+        # It stays on the device, and is read only when the adapter is saved.
+        self._loss_was_finite = torch.ones((), dtype=torch.bool, device=self.args.device)
         self.model.register_forward_hook(self._keep_top1)
 
     def get_train_dataloader(self) -> Any:
@@ -98,14 +102,12 @@ class VerifierTrainer(SFTTrainer):
                 row_tokens=one.row_tokens,
                 computed_tokens=one.computed_tokens if one.row_tokens else 0,
             )
+        self._loss_was_finite &= loss.isfinite()
         return loss
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if not math.isfinite(logs.get("loss", 0)):
-            raise ModelError(
-                f"The loss is {logs['loss']} at step {self.state.global_step}, so training has "
-                "diverged. Lower train.trainer.learning_rate."
-            )
+            raise self._diverged("loss")
         recent, now = self._recent_of_all(), time.monotonic()
         if recent["rows"]:
             logs["winner_accuracy"] = recent["right"] / recent["rows"]
@@ -113,6 +115,23 @@ class VerifierTrainer(SFTTrainer):
         self.totals.update(recent)
         self._recent, self._logged_at = Counter(), now
         super().log(logs, start_time)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """Every checkpoint begins here, as does the final adapter. All processes fail together."""
+        if not self._gathered([int(self._loss_was_finite)]).all():
+            raise self._diverged("loss")
+        super().save_model(output_dir, _internal_call)
+        # The file, since under ZeRO-3 no process holds the whole weights.
+        path = Path(str(output_dir or self.args.output_dir)) / WEIGHTS
+        weights = load_file(path).values() if self.is_world_process_zero() else ()
+        if not self._gathered([int(all(weight.isfinite().all() for weight in weights))]).all():
+            raise self._diverged("adapter")
+
+    def _diverged(self, what: str) -> ModelError:
+        return ModelError(
+            f"By step {self.state.global_step} the {what} was no longer finite, so training has "
+            "diverged, and no adapter was stored. Lower train.trainer.learning_rate."
+        )
 
     def _recent_of_all(self) -> Counter[str]:
         names = "rows", "right", "row_tokens", "computed_tokens"
