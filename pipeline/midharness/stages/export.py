@@ -78,8 +78,8 @@ def export_stage(recipe: Recipe, variant: Variant) -> Stage:
         },
         inputs={source / name: "`midharness train`" for name in (*ADAPTER_FILES, PROVENANCE)},
         outputs=[
-            *(target / name for name in (*ADAPTER_FILES, MANIFEST, *_EDITABLE)),
-            target / VLLM_COPY / WEIGHTS,
+            *(target / name for name in (*ADAPTER_FILES, MANIFEST, "README.md")),
+            *(target / VLLM_COPY / WEIGHTS, target / "serve.sh"),
         ],
     )
 
