@@ -33,7 +33,8 @@ def _say(text: str, style: str) -> None:
 def user_facing() -> Iterator[None]:
     for stream in sys.stdout, sys.stderr:
         # Whatever the locale: escapes in place of its missing characters would break `--json`.
-        cast(TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
+        if stream.encoding != "utf-8":
+            cast(TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
     for name in "midharness", "midharness_eval":
         log = logging.getLogger(name)
         log.setLevel(logging.INFO)
