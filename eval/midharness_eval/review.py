@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -16,11 +17,13 @@ from midharness.core.records import Answer, Record, Run, Text, Variant, Verdict
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.prompts import Context, Prompt, Renderer, load_prompt_format
 from midharness.judging.verdicts import InvalidReply, answer_objects, format_answer
-from midharness.llm.teacher.buying import Confirm, buy, collect_batches
-from midharness.llm.teacher.calls import Question, unordered
+from midharness.llm.teacher.answers import Answers
+from midharness.llm.teacher.buying import Confirm
+from midharness.llm.teacher.calls import Call, Question, unordered
 from midharness.llm.teacher.ledger import open_ledger
 from midharness.llm.teacher.prices import listed_price
 from midharness.llm.teacher.requests import Requests
+from midharness.stages.teacher_address import adopt_record, with_address
 from midharness_eval.agreement import VERIFIERS
 from midharness_eval.results import (
     Category,
@@ -66,6 +69,7 @@ SCHEMA: dict[str, Any] = {
 
 _Case = tuple[VerifierName, str]
 """A verifier, and the id of a pair that it got wrong."""
+_Wrong = Mapping[VerifierName, list[PairAnswers]]
 
 
 class _Label(Record):
@@ -88,9 +92,11 @@ def review_failures(recipe: Recipe, confirm: Confirm | None = None) -> list[Stag
 
     def review(variant: Variant) -> StageResult:
         files = OfflineFiles.of(recipe, variant)
-        return Stage(
+        record = recipe.data.stage_record(f"review-{variant}")
+        adopt_record(record, recipe.data, teacher)
+        stage = Stage(
             f"eval review {variant}",
-            recipe.data.stage_record(f"review-{variant}"),
+            record,
             settings={
                 "reviewer": requests.identity,
                 "prompt": [INSTRUCTIONS, load_prompt_format(recipe.prompt)],
@@ -99,7 +105,11 @@ def review_failures(recipe: Recipe, confirm: Confirm | None = None) -> list[Stag
             },
             inputs={files.answers: "`midharness eval offline`"},
             outputs=[files.review],
-        ).run(lambda: _review(recipe, variant, requests, confirm))
+        )
+        return with_address(stage, teacher).run(
+            lambda: _review(recipe, variant, requests, confirm),
+            redo=teacher.other_answers and "teacher.other_answers is set",
+        )
 
     return [review(variant) for variant in dict.fromkeys(recipe.train.variants)]
 
@@ -109,20 +119,19 @@ def _review(
 ) -> Counts:
     wrong = {name: _disagreements(recipe, variant, name) for name in VERIFIERS}
     sampled = {name: pairs[: recipe.eval.review.cases] for name, pairs in wrong.items()}
-    questions = dict(_questions(recipe, sampled, requests))
+    questions = _Cases(recipe, sampled, requests)
     with open_ledger(recipe.data.ledger, _parse) as ledger:
         if any(call.purpose != requests.purpose for call in ledger.open.values()):
             raise DataError("The teacher has batches open. Run `midharness judge` to collect them.")
         spent_before = ledger.spent_usd
-        collect_batches(requests, ledger, abandon_missing=False)
-        new = {q.key: q for q in questions.values() if q.key not in ledger.outcomes}
-        buy(lambda: unordered(new.values()), requests, ledger, confirm)
-    if pending := len(new.keys() - ledger.outcomes.keys()):
+        answers = Answers(questions, ledger)
+        answers.buy(confirm)
+    if pending := len(answers.unanswered()):
         raise ModelError(f"{pending:,} disagreements got no reply. Run this again to ask them.")
     cases = [
         ReviewedPair(pair_id=pair_id, verifier=name, **dict(label))
-        for (name, pair_id), question in questions.items()
-        if isinstance(label := ledger.outcomes[question.key], _Label)
+        for (name, pair_id), label in answers.outcomes()
+        if isinstance(label, _Label)
     ]
     counts = {
         name: _counts(len(wrong[name]), [case for case in cases if case.verifier == name])
@@ -133,7 +142,7 @@ def _review(
     return {
         "disagreements": sum(map(len, wrong.values())),
         "model_labelled": len(cases),
-        "invalid_replies": len(questions) - len(cases),
+        "invalid_replies": len(answers.items) - len(cases),
         **{f"clear_{name}_failures": sum(c.categories.values()) for name, c in counts.items()},
         "spent_usd": ledger.spent_usd - spent_before,
     }
@@ -149,10 +158,21 @@ def _disagreements(recipe: Recipe, variant: Variant, name: VerifierName) -> list
     return sorted(pairs, key=lambda pair: digest(recipe.seed, pair.pair.pair_id))
 
 
+class _Cases:
+    def __init__(self, recipe: Recipe, wrong: _Wrong, requests: Requests) -> None:
+        self.requests, self.renderer = requests, Renderer(load_prompt_format(recipe.prompt))
+        self._render = cache(lambda renderer: dict(_questions(recipe, wrong, requests, renderer)))
+
+    def keys(self, renderer: Renderer) -> dict[_Case, str]:
+        return {case: question.key for case, question in self._render(renderer).items()}
+
+    def first_calls(self, chosen: Mapping[_Case, str]) -> Iterator[Call]:
+        return unordered(q for case, q in self._render(self.renderer).items() if case in chosen)
+
+
 def _questions(
-    recipe: Recipe, wrong: Mapping[VerifierName, list[PairAnswers]], requests: Requests
+    recipe: Recipe, wrong: _Wrong, requests: Requests, renderer: Renderer
 ) -> Iterator[tuple[_Case, Question]]:
-    renderer = Renderer(load_prompt_format(recipe.prompt))
     needed = {found.pair.run_id for pairs in wrong.values() for found in pairs}
     states = {
         run.run_id: list(run.states())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from midharness.core.recipe import Recipe
-from midharness.llm.teacher.ledger import Tally, read_ledger
+from midharness.llm.teacher.ledger import Ledger, Tally, read_ledger
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Spend:
 def read_spend(recipe: Recipe) -> Spend | None:
     """None where no ledger is kept. With `corpus_from`, both folders count."""
     paths = dict.fromkeys(data.ledger.resolve() for data in (recipe.corpus_source, recipe.data))
-    ledgers = [read_ledger(path, lambda _: None) for path in paths if path.exists()]
+    ledgers: list[Ledger[None]] = [read_ledger(path, None) for path in paths if path.exists()]
     if not ledgers:
         return None
     return Spend(

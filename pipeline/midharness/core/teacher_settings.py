@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    BeforeValidator,
     Field,
     HttpUrl,
     NonNegativeFloat,
@@ -14,7 +15,14 @@ from pydantic import (
 
 from midharness.core.records import Record, VariableName
 
-Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+def _is_no_boolean(amount: object) -> object:
+    if isinstance(amount, bool):
+        raise ValueError("must be a number of dollars, not true or false")
+    return amount
+
+
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_is_no_boolean)]
 
 # The budget's worst case and the ledger's keys depend on these.
 _MANAGED_FIELDS = {
@@ -33,7 +41,7 @@ class Price(Record):
     cache_read: Dollars | None = None
     """For input read from the cache. By default the price of input."""
     cache_write: Dollars | None = None
-    """For input written to the cache. By default that of input, times 1.25 for OpenAI's."""
+    """For input written to the cache. By default 1.25 times that of input."""
 
 
 class Batch(Record):
@@ -76,6 +84,8 @@ class Teacher(Record):
     """Needed for a model of unknown price. 0 is free."""
     budget_usd: Dollars | None = None
     """Covers all calls ever made from this data folder. Without it, `judge` asks first."""
+    other_answers: Literal["keep", "replace"] | None = None
+    """What to do with answers bought at another address. The choice is remembered."""
     concurrency: PositiveInt = 32
     """Calls at once."""
     requests_per_minute: PositiveFloat | None = None
@@ -102,6 +112,8 @@ class Teacher(Record):
     @field_validator("price", mode="before")
     @classmethod
     def _zero_is_free(cls, price: object) -> object:
+        if isinstance(price, bool):
+            raise ValueError("must be {input: ..., output: ...}, or 0 if calls are free")
         return {"input": 0, "output": 0} if price == 0 else price
 
     @field_validator("extra_body")

@@ -21,6 +21,7 @@ from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.gold import Branch, BranchedState, gold_judgment
 from midharness.llm.generator import open_generator
 from midharness.stages.branch_files import GoldFiles
+from midharness.stages.label_file import LabelFile
 from midharness.stages.pairs import MAKES_RUNS, paired_runs
 from midharness.stages.splitting import read_split
 
@@ -85,6 +86,9 @@ def sampling_order(recipe: Recipe, state: State) -> str:
 
 def _branch(recipe: Recipe, roll_out: RollOut) -> Counts:
     gold, files = recipe.gold or Gold(), GoldFiles.of(recipe.data)
+    file = LabelFile(files.labels, recipe.data.stage_record("branch"))
+    before = read_jsonl(files.branches, BranchedState) if files.branches.exists() else ()
+    file.start_tracking(lambda: _labels(recipe, list(before)))
     forks = wanted = _forks(recipe)
     if gold.tasks == "analysis":
         split = read_split(recipe.data.split)
@@ -104,8 +108,9 @@ def _branch(recipe: Recipe, roll_out: RollOut) -> Counts:
     # A state without a valid candidate is kept, since it counts against coverage.
     states = [*rolled_out, *(fork.branched(()) for fork in chosen if not fork.commands)]
     write_jsonl(files.branches, sorted(states, key=lambda state: (state.task_id, state.state_id)))
-    labels = sorted(_labels(recipe, states), key=lambda label: label.pair_id)
-    winners = Counter(label.winner for label in labels)
+    labels = list(_labels(recipe, states))
+    written = file.write(labels)
+    winners = Counter(label.winner for label in written.labels)
     branches = [branch for state in states for branch in state.branches]
     return {
         "states": len(forks),
@@ -118,7 +123,8 @@ def _branch(recipe: Recipe, roll_out: RollOut) -> Counts:
         "settled_branches": sum(branch.settled for branch in branches),
         "rollouts": sum(branch.rollouts for branch in branches if not branch.settled),
         **counts,
-        "pairs_labelled": write_jsonl(files.labels, labels),
+        "pairs_labelled": len(written.labels),
+        **written.counts,
         "pairs_not_branched": sum(1 for _ in read_jsonl(recipe.data.pairs, Pair)) - len(labels),
         "a_wins": winners["A"],
         "b_wins": winners["B"],

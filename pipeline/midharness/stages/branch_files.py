@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from midharness.core.files import read_json, read_jsonl
+from midharness.core.files import read_json
 from midharness.core.folder import DataFolder
 from midharness.core.records import Judgment, Labels
 from midharness.core.stage import StageRecord
 from midharness.judging.gold import mix
+from midharness.stages.label_file import read_judgments as read_judgments
 
 MAKES_GOLD = "`midharness branch`"
 
@@ -32,10 +33,6 @@ def label_files(data: DataFolder, labels: Labels) -> dict[Path, str]:
     """Each with the command that makes it, the teacher's first."""
     teacher, gold = {data.judgments: "`midharness judge`"}, {GoldFiles.of(data).labels: MAKES_GOLD}
     return {"teacher": teacher, "gold": gold, "mixed": teacher | gold}[labels]
-
-
-def read_judgments(path: Path) -> dict[str, Judgment]:
-    return {judgment.pair_id: judgment for judgment in read_jsonl(path, Judgment)}
 
 
 def read_labels(data: DataFolder, labels: Labels) -> tuple[dict[str, Judgment], dict[str, str]]:

@@ -10,6 +10,7 @@ from midharness.core.recipe import Recipe
 from midharness.core.records import Labels, Split, Variant
 from midharness.core.stage import Counts, StageRecord
 from midharness.stages.branch_files import GoldFiles, corpus_labels, label_files
+from midharness.stages.label_file import describe_corrections
 
 TERMS = (
     "A provider's terms may limit training on its models' outputs, or publishing them. Read the "
@@ -31,10 +32,15 @@ def write_card(recipe: Recipe, counts: Counts, labels: Labels) -> None:
         judged = _record(recipe, "judge", "outputs", data.judgments)
         audit = _record(recipe, "audit", "inputs", data.judgments)
         rows = "The teacher's labels" if labels == "mixed" else "The rows"
-        origins.append(_provenance(judged.settings if judged else None, rows))
+        if by_hand := describe_corrections(judged.counts if judged else {}):
+            origins.append(f"In {data.judgments.name}, {by_hand}.")
+            rows = "Its other labels"
+        origins.append(_provenance(judged.settings if judged else None, rows, bool(by_hand)))
     if labels != "teacher":
         branched = _record(recipe, "branch", "outputs", gold)
         origins.append(_gold_provenance(branched.settings if branched else None))
+        if by_hand := describe_corrections(branched.counts if branched else {}):
+            origins.append(f"The exceptions are in {gold.name}, where {by_hand}.")
     sections = [
         f"---\n{''.join(_configs(counts))}---",
         "# Pairwise verifier corpus",
@@ -111,7 +117,7 @@ def _configs(counts: Counts) -> Iterator[str]:
     yield from (f"- {json.dumps(config)}\n" for config in configs)
 
 
-def _provenance(settings: Mapping[str, Any] | None, rows: str) -> str:
+def _provenance(settings: Mapping[str, Any] | None, rows: str, is_corrected: bool) -> str:
     if settings is None:
         return (
             "The labels' source is unknown: judgments.jsonl is not as `midharness judge` left it."
@@ -124,9 +130,10 @@ def _provenance(settings: Mapping[str, Any] | None, rows: str) -> str:
         )
     teacher = settings["teacher"]
     effort = f" at {teacher['effort']} reasoning effort" if teacher["effort"] else ""
+    unchecked = "" if is_corrected else " and no person checked its verdicts"
     return (
         f"{rows} are model-labelled, by `{teacher['model']}`{effort}. The teacher ran no "
-        "command and no person checked its verdicts, so agreeing with it is not being right."
+        f"command{unchecked}, so agreeing with it is not being right."
     )
 
 

@@ -1,10 +1,12 @@
 """judge: have the teacher label every pair."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+
+from pydantic_core import to_jsonable_python
 
 from midharness.agents.embedded.families import TASKS_VERSION
 from midharness.core.errors import ModelError
@@ -13,16 +15,20 @@ from midharness.core.folder import DataFolder
 from midharness.core.recipe import Recipe
 from midharness.core.records import Failure, Judgment, Pair, Verdict
 from midharness.core.stage import Counts, Stage, StageResult
-from midharness.judging.pairing import PairedState
 from midharness.judging.verdicts import REASONING_WORDS, parse_verdict
-from midharness.llm.teacher.buying import Confirm, buy, collect_batches
-from midharness.llm.teacher.estimate import Estimate, estimate
+from midharness.llm.teacher.answers import Answers
+from midharness.llm.teacher.buying import Confirm
+from midharness.llm.teacher.estimate import Estimate
 from midharness.llm.teacher.ledger import Ledger, open_ledger, read_ledger
 from midharness.llm.teacher.prices import Usage
 from midharness.llm.teacher.purchase import MIN_VALID_SHARE
 from midharness.llm.teacher.replies import Unusable
 from midharness.stages.judge_questions import Questions, only, spread_over_tasks
+from midharness.stages.label_file import LabelFile
 from midharness.stages.pairs import MAKES_RUNS, paired_runs
+from midharness.stages.teacher_address import adopt_record, with_address
+
+Labelled = dict[str, Judgment | Failure]
 
 
 def judge(
@@ -38,32 +44,38 @@ def judge(
     A paid run with no budget needs `confirm` to approve its estimate. A halt still writes the
     labels so far. The stage is current only once no pair is pending.
     """
-    stage, halts = judge_stage(recipe), list[BaseException]()
+    data, is_execution = recipe.data, recipe.teacher.kind == "execution"
+    if not is_execution:
+        adopt_record(data.stage_record("judge"), data, recipe.teacher)
+    stage, halts, file = judge_stage(recipe), list[BaseException](), judgments_file(data)
 
     def ask_teacher() -> Counts:
-        questions = _questions(recipe)
-        with open_ledger(recipe.data.ledger, parse_verdict) as ledger:
+        with open_ledger(data.ledger, parse_verdict) as ledger:
+            answers = Answers(_questions(recipe), ledger)
+            file.start_tracking(partial(_teachers_own, answers, file))
             calls_before = _calls(ledger)
+            choose = partial(_choose, recipe, limit, file.corrections().keys())
             try:
-                collect_batches(questions.requests, ledger, abandon_missing=abandon_batches)
-                chosen = questions.to_ask(ledger, failed=retry_failed, limit=limit)
-                buy(partial(questions.first_calls, chosen), questions.requests, ledger, confirm)
+                answers.buy(confirm, choose, failed=retry_failed, abandon_batches=abandon_batches)
             except (ModelError, KeyboardInterrupt) as halt:
                 halts.append(halt)
-            counts = _write_labels(recipe.data, _labels(questions, ledger), len(questions.keys))
+            counts = _write_labels(data, _labels(answers), answers.items)
             return {**counts, "new_calls": _calls(ledger) - calls_before, **spending(ledger)}
 
     def execute() -> Counts:
-        from midharness.agents.execution_teacher import judge_by_execution
-
-        states, total = _states_to_execute(recipe, limit)
-        counts = _write_labels(recipe.data, judge_by_execution(recipe, states), total)
+        pairs = list(read_jsonl(data.pairs, Pair))
+        file.start_tracking(partial(_executed_again, recipe, stage, pairs))
+        labels = _executed_before(data, stage)
+        chosen = _to_execute(recipe, pairs, labels, limit, retry_failed)
+        labels |= {label.pair_id: label for label in _execute(recipe, chosen)}
+        counts = _write_labels(data, labels.values(), pairs)
         # This teacher's reasoning is filled into a template, so its length says nothing.
         return {**counts, "reasoning_of_unusual_length": 0}
 
+    choice = recipe.teacher.other_answers and "teacher.other_answers is set"
     result = stage.run(
-        execute if recipe.teacher.kind == "execution" else ask_teacher,
-        redo=_why_unfinished(stage, retry_failed),
+        execute if is_execution else ask_teacher,
+        redo=_why_unfinished(stage, retry_failed) or choice,
     )
     if halts:
         raise halts[0]
@@ -78,12 +90,17 @@ def estimate_judging(
     stage = judge_stage(recipe)
     stage.require_inputs()
     if recipe.teacher.kind == "execution":
-        to_do = stage.why_stale() or _why_unfinished(stage, retry_failed)
-        states = _states_to_execute(recipe, limit)[0] if to_do else []
-        return Estimate("the execution teacher", calls=sum(len(paired.pairs) for paired in states))
-    questions, ledger = _questions(recipe), read_ledger(recipe.data.ledger, parse_verdict)
-    chosen = questions.to_ask(ledger, failed=retry_failed, limit=limit)
-    return estimate(questions.first_calls(chosen), questions.requests, ledger)
+        pairs, labels = read_jsonl(recipe.data.pairs, Pair), _executed_before(recipe.data, stage)
+        chosen = _to_execute(recipe, pairs, labels, limit, retry_failed)
+        return Estimate("the execution teacher", calls=len(chosen))
+    ledger = read_ledger(recipe.data.ledger, parse_verdict)
+    answers, file = Answers(_questions(recipe), ledger, dry_run=True), judgments_file(recipe.data)
+    corrected = file.corrections(partial(_teachers_own, answers, file))
+    return answers.estimate(partial(_choose, recipe, limit, corrected), failed=retry_failed)
+
+
+def judgments_file(data: DataFolder) -> LabelFile:
+    return LabelFile(data.judgments, data.stage_record("judge"))
 
 
 def judge_stage(recipe: Recipe) -> Stage:
@@ -102,6 +119,8 @@ def judge_stage(recipe: Recipe) -> Stage:
         inputs={recipe.data.runs: MAKES_RUNS, recipe.data.pairs: "`midharness pairs`"},
         outputs=[recipe.data.judgments, recipe.data.failures],
     )
+    if recipe.teacher.kind != "execution":
+        stage = with_address(stage, recipe.teacher)
     return replace(stage, unfinished=_why_unfinished(stage, retry_failed=False))
 
 
@@ -126,31 +145,77 @@ def _questions(recipe: Recipe) -> Questions:
     return Questions(recipe, partial(paired_runs, recipe.data))
 
 
-def _states_to_execute(recipe: Recipe, limit: int | None) -> tuple[list[PairedState], int]:
-    pairs = list(read_jsonl(recipe.data.pairs, Pair))
-    chosen = spread_over_tasks(pairs, limit, recipe.seed)
-    return only(chosen, chain.from_iterable(paired_runs(recipe.data))), len(pairs)
+def _choose(
+    recipe: Recipe, limit: int | None, corrected: Collection[str], pairs: Iterable[Pair]
+) -> set[Pair]:
+    open_pairs = (pair for pair in pairs if pair.pair_id not in corrected)
+    return spread_over_tasks(open_pairs, limit, recipe.seed)
 
 
-def _labels(questions: Questions, ledger: Ledger[Verdict]) -> Iterator[Judgment | Failure]:
-    for pair, key in questions.keys.items():
-        outcome = ledger.outcomes.get(key)
+def _to_execute(
+    recipe: Recipe, pairs: Iterable[Pair], done: Labelled, limit: int | None, failed: bool
+) -> set[Pair]:
+    kind = Failure if failed else type(None)
+    wanted = (pair for pair in pairs if isinstance(done.get(pair.pair_id), kind))
+    return _choose(recipe, limit, judgments_file(recipe.data).corrections(), wanted)
+
+
+def _execute(recipe: Recipe, pairs: Collection[Pair]) -> list[Judgment | Failure]:
+    from midharness.agents.execution_teacher import judge_by_execution
+
+    states = only(pairs, chain.from_iterable(paired_runs(recipe.data)))
+    return judge_by_execution(recipe, states) if states else []
+
+
+def _executed_before(data: DataFolder, stage: Stage) -> Labelled:
+    """A pair's id stands for its content, so its label holds while the settings do."""
+    saved = stage.saved()
+    if saved is None or saved.settings != to_jsonable_python(stage.settings):
+        return {}
+    failures = read_jsonl(data.failures, Failure) if data.failures.exists() else ()
+    return {**{failure.pair_id: failure for failure in failures}, **judgments_file(data).read()}
+
+
+def _executed_again(recipe: Recipe, stage: Stage, pairs: list[Pair]) -> Iterator[Judgment]:
+    """The labels that an untracked file held before it was edited."""
+    saved = stage.saved()
+    done = saved and len(pairs) - int(saved.counts["pairs_pending"] or 0)
+    labels = _execute(recipe, spread_over_tasks(pairs, done or 0, recipe.seed))
+    return (label for label in labels if isinstance(label, Judgment))
+
+
+def _teachers_own(answers: Answers[Pair, Verdict], file: LabelFile) -> Iterator[Judgment]:
+    """The labels that an untracked file held before it was edited, perhaps another teacher's."""
+    given = {o for source in answers.ledger.sources.values() for o in source.outcomes.values()}
+    for label in file.read().values():
+        if Verdict(**label.model_dump(exclude={"pair_id"})) in given:
+            yield label
+    yield from (label for label in _labels(answers) if isinstance(label, Judgment))
+
+
+def _labels(answers: Answers[Pair, Verdict]) -> Iterator[Judgment | Failure]:
+    for pair, outcome in answers.outcomes():
         if isinstance(outcome, Unusable):
             yield Failure(pair_id=pair.pair_id, cause=outcome.cause, detail=outcome.detail)
-        elif outcome:
+        else:
             yield Judgment(pair_id=pair.pair_id, **outcome.model_dump())
 
 
-def _write_labels(data: DataFolder, labels: Iterable[Judgment | Failure], pairs: int) -> Counts:
-    ordered = sorted(labels, key=lambda label: label.pair_id)
-    judgments = [label for label in ordered if isinstance(label, Judgment)]
-    failures = [label for label in ordered if isinstance(label, Failure)]
+def _write_labels(
+    data: DataFolder, labels: Iterable[Judgment | Failure], pairs: Iterable[Pair]
+) -> Counts:
+    ids = {pair.pair_id for pair in pairs}
+    made = sorted((label for label in labels if label.pair_id in ids), key=lambda j: j.pair_id)
+    written = judgments_file(data).write(label for label in made if isinstance(label, Judgment))
+    judgments = [label for label in written.labels if label.pair_id in ids]
+    failures = [f for f in made if isinstance(f, Failure) and f.pair_id not in written.corrected]
     winners = Counter(judgment.winner for judgment in judgments)
     return {
-        "pairs": pairs,
-        "pairs_judged": write_jsonl(data.judgments, judgments),
+        "pairs": len(ids),
+        "pairs_judged": len(judgments),
         "pairs_failed": write_jsonl(data.failures, failures),
-        "pairs_pending": pairs - len(ordered),
+        "pairs_pending": len(ids - {label.pair_id for label in made} - written.corrected),
+        **written.counts,
         **Counter(sorted(f"failed_{failure.cause}" for failure in failures)),
         "a_wins": winners["A"],
         "b_wins": winners["B"],

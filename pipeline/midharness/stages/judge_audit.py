@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.files import read_jsonl, write_jsonl
 from midharness.core.ids import digest
 from midharness.core.recipe import Recipe
-from midharness.core.records import Judgment, Pair, Record, Verdict
+from midharness.core.records import Pair, Record, Verdict
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.pairing import PairedState
 from midharness.judging.verdicts import parse_verdict
-from midharness.llm.teacher.buying import Confirm, buy, collect_batches
-from midharness.llm.teacher.estimate import Estimate, estimate
+from midharness.llm.teacher.answers import Answers
+from midharness.llm.teacher.buying import Confirm
+from midharness.llm.teacher.estimate import Estimate
 from midharness.llm.teacher.ledger import open_ledger, read_ledger
 from midharness.stages.dataset_card import refresh_card
-from midharness.stages.judge import judge_stage, spending
+from midharness.stages.judge import judge_stage, judgments_file, spending
 from midharness.stages.judge_questions import Questions, only
 from midharness.stages.pairs import paired_runs
+from midharness.stages.teacher_address import adopt_record
 
 _MIRRORED = {"A": "B", "B": "A", "TIE": "TIE"}
 
@@ -35,20 +36,22 @@ def audit_swaps(
     recipe: Recipe, size: int, *, confirm: Confirm | None = None, abandon_batches: bool = False
 ) -> StageResult:
     """Asks `size` judged pairs again. The corpus keeps its labels."""
+    _judged(recipe)
+    for name in "judge", "audit":
+        adopt_record(recipe.data.stage_record(name), recipe.data, recipe.teacher)
     judged, output = _judged(recipe), recipe.data.root / "audit.jsonl"
 
     def work() -> Counts:
         originals, questions = _sample(recipe, size)
         with open_ledger(recipe.data.ledger, parse_verdict) as ledger:
-            collect_batches(questions.requests, ledger, abandon_missing=abandon_batches)
-            chosen = questions.to_ask(ledger)
-            buy(partial(questions.first_calls, chosen), questions.requests, ledger, confirm)
-        if pending := len(questions.to_ask(ledger)):
+            answers = Answers(questions, ledger)
+            answers.buy(confirm, abandon_batches=abandon_batches)
+        if pending := len(answers.unanswered()):
             raise ModelError(f"{pending:,} swapped pairs got no reply. Run this again to ask them.")
         swaps = [
             Swap(pair_id=pair.pair_id, original=originals[pair.pair_id], swapped=verdict)
-            for pair, key in questions.keys.items()
-            if isinstance(verdict := ledger.outcomes[key], Verdict)
+            for pair, verdict in answers.outcomes()
+            if isinstance(verdict, Verdict)
         ]
         return {
             "pairs_audited": write_jsonl(output, sorted(swaps, key=lambda swap: swap.pair_id)),
@@ -71,7 +74,7 @@ def audit_swaps(
 def estimate_audit(recipe: Recipe, size: int) -> Estimate:
     _judged(recipe)
     questions, ledger = _sample(recipe, size)[1], read_ledger(recipe.data.ledger, parse_verdict)
-    return estimate(questions.first_calls(questions.to_ask(ledger)), questions.requests, ledger)
+    return Answers(questions, ledger, dry_run=True).estimate()
 
 
 def _judged(recipe: Recipe) -> Stage:
@@ -90,8 +93,10 @@ def _judged(recipe: Recipe) -> Stage:
 
 
 def _sample(recipe: Recipe, size: int) -> tuple[Mapping[str, Verdict], Questions]:
-    """Uniform over the judged pairs. A larger sample holds every smaller one."""
-    judgments = read_jsonl(recipe.data.judgments, Judgment)
+    """Uniform over the teacher's own labels. A larger sample holds every smaller one."""
+    file = judgments_file(recipe.data)
+    corrected = file.corrections()
+    judgments = [label for label in file.read().values() if label.pair_id not in corrected]
     originals = {
         judgment.pair_id: Verdict(**judgment.model_dump(exclude={"pair_id"}))
         for judgment in sorted(judgments, key=lambda j: digest(recipe.seed, j.pair_id))[:size]

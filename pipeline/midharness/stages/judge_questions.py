@@ -2,9 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain, zip_longest
 from pathlib import Path
 
@@ -12,13 +11,11 @@ from midharness.core.api_keys import key_spans
 from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
-from midharness.core.records import Pair, Verdict
+from midharness.core.records import Pair
 from midharness.judging.pairing import PairedState
 from midharness.judging.prompts import Renderer, load_prompt_format
 from midharness.judging.verdicts import VERDICT_SCHEMA
 from midharness.llm.teacher.calls import Call, Question, cache_ordered, unordered
-from midharness.llm.teacher.ledger import Ledger
-from midharness.llm.teacher.replies import Unusable
 from midharness.llm.teacher.requests import Requests
 
 log = logging.getLogger(__name__)
@@ -31,56 +28,45 @@ class Questions:
 
     def __init__(self, recipe: Recipe, runs: PairedRuns) -> None:
         self.requests = Requests(recipe.teacher, "pairwise", VERDICT_SCHEMA)
-        self._renderer = Renderer(load_prompt_format(recipe.prompt))
-        self._runs, self._seed, self._source = runs, recipe.seed, recipe.data.runs
+        self.renderer = Renderer(load_prompt_format(recipe.prompt))
+        self._runs, self._source = runs, recipe.data.runs
 
     @property
     def settings(self) -> dict[str, object]:
         """Whatever shapes the answers."""
-        return {"teacher": self.requests.identity, "prompt": self._renderer.format}
+        return {"teacher": self.requests.identity, "prompt": self.renderer.format}
 
-    @cached_property
-    def keys(self) -> dict[Pair, str]:
+    def keys(self, renderer: Renderer) -> dict[Pair, str]:
         keys: dict[Pair, str] = {}
-        _warn_of_api_keys(self._source)
+        if renderer is self.renderer:
+            _warn_of_api_keys(self._source)
         with progress_bar("prompts", None) as bar:
             for paired in chain.from_iterable(self._runs()):
-                questions = self._questions(paired, lambda _: None)
+                questions = self._questions(paired, renderer, {})
                 keys |= {pair: q.key for pair, q in zip(paired.pairs, questions, strict=True)}
                 bar.advance(len(paired.pairs))
         return keys
 
-    def to_ask(
-        self, ledger: Ledger[Verdict], *, failed: bool = False, limit: int | None = None
-    ) -> set[Pair]:
-        """The pairs with no reply yet, or else the failed ones. Equal prompts are asked once."""
-        in_batches = {call.key for call in ledger.open.values() if call.shard}
-        by_key: dict[str, Pair] = {}
-        for pair, key in self.keys.items():
-            outcome = ledger.outcomes.get(key)
-            wanted = isinstance(outcome, Unusable) if failed else outcome is None
-            if wanted and key not in in_batches:
-                by_key.setdefault(key, pair)
-        return spread_over_tasks(by_key.values(), limit, self._seed)
-
-    def first_calls(self, chosen: Collection[Pair]) -> Iterator[Call]:
+    def first_calls(self, chosen: Mapping[Pair, str]) -> Iterator[Call]:
         for run in self._runs() if chosen else ():
             states = only(chosen, run)
-            turns = (self._questions(paired, self.keys.get) for paired in states)
+            turns = (self._questions(paired, self.renderer, chosen) for paired in states)
             if not self.requests.uses_breakpoints:
                 yield from unordered(chain.from_iterable(turns))
             elif states:
                 yield cache_ordered(list(turns), digest(states[0].pairs[0].run_id))
 
     def _questions(
-        self, paired: PairedState, known_key: Callable[[Pair], str | None]
+        self, paired: PairedState, renderer: Renderer, known_keys: Mapping[Pair, str]
     ) -> list[Question]:
-        context = self._renderer.context(paired.state)
+        context = renderer.context(paired.state)
         questions = []
         for pair in paired.pairs:
-            prompt = self._renderer.prompt(context, *paired.commands(pair), "reasoning")
+            prompt = renderer.prompt(context, *paired.commands(pair), "reasoning")
             about = f"run {pair.run_id}, step {pair.step}, candidates {pair.a} and {pair.b}"
-            questions.append(Question(known_key(pair) or self.requests.key(prompt), about, prompt))
+            questions.append(
+                Question(known_keys.get(pair) or self.requests.key(prompt), about, prompt)
+            )
         return questions
 
 

@@ -17,7 +17,7 @@ from midharness.core.api_keys import error_without_keys
 from midharness.llm.teacher.calls import Call
 from midharness.llm.teacher.entries import Reservation, Submission
 from midharness.llm.teacher.purchase import Purchase
-from midharness.llm.teacher.replies import Fatal, Transient, read_reply
+from midharness.llm.teacher.replies import Fatal, Stray, Transient, read_reply
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,11 @@ class Batches:
             async def upload() -> str:
                 lines.seek(0)
                 file = (f"{shard}.jsonl", lines)
-                return (await self._client.files.create(file=file, purpose="batch")).id
+                sent = await self._client.files.with_raw_response.create(file=file, purpose="batch")
+                try:
+                    return str(json.loads(sent.text)["id"])
+                except (ValueError, LookupError, TypeError):
+                    raise APIStatusError("", response=sent.http_response, body=None) from None
 
             try:
                 file_id = await self._patiently(upload)
@@ -102,7 +106,7 @@ class Batches:
             size = lines.tell() + len(to_json(body)) + _LINE_OVERHEAD_BYTES
             if count and size > self._settings.max_megabytes * 1e6:
                 break
-            if not (reservation := self._purchase.reserve(call, shard)):
+            if not (reservation := self._purchase.reserve(call, self._purchase.requests, shard)):
                 break
             line = {"custom_id": reservation.call_id, "method": "POST", "url": "/v1/responses"}
             lines.write(to_json({**line, "body": body}) + b"\n")
@@ -250,6 +254,8 @@ def _meaning(error: APIError) -> Transient | Fatal:
     if not isinstance(error, APIStatusError):
         return Transient(error.message)
     meaning = read_reply(error.status_code, error.response.text).meaning
+    if isinstance(meaning, Stray):
+        return Fatal(meaning.detail, "Check teacher.base_url")
     if isinstance(meaning, Transient | Fatal):
         return meaning
     return Fatal(error.message, "Lower teacher.batch.max_megabytes")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from midharness.core.errors import MidharnessError
 from midharness.core.progress import progress_bar
+from midharness.core.teacher_settings import Teacher
 from midharness.llm.teacher.calls import Call
 from midharness.llm.teacher.estimate import Estimate, estimate
 from midharness.llm.teacher.ledger import Ledger
@@ -82,18 +83,22 @@ def _approved_limit(expected: Estimate, confirm: Confirm | None) -> float:
     return expected.spent_usd + expected.ceiling_usd
 
 
+def teacher_client(settings: Teacher) -> "AsyncOpenAI":
+    # The SDK takes a second to import, which a run with nothing to buy is spared.
+    from midharness.llm.client import open_client
+
+    # The SDK's own retries would repeat billing errors and batch submissions.
+    return open_client(
+        settings.base_url, settings.api_key_env, timeout=settings.timeout_seconds, max_retries=0
+    )
+
+
 @asynccontextmanager
 async def _purchase(
     requests: Requests, ledger: Ledger[Any], limit_usd: float, calls: int
 ) -> AsyncIterator[tuple["AsyncOpenAI", Purchase]]:
-    # The SDK takes a second to import, which a run with nothing to buy is spared.
-    from midharness.llm.client import open_client
-
     settings = requests.settings
-    # The SDK's own retries would repeat billing errors and batch submissions.
-    async with open_client(
-        settings.base_url, settings.api_key_env, timeout=settings.timeout_seconds, max_retries=0
-    ) as client:
+    async with teacher_client(settings) as client:
         with progress_bar(settings.model, calls) as bar:
             purchase = Purchase(ledger, requests, limit_usd, bar)
             yield client, purchase

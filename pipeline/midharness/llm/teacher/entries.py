@@ -9,6 +9,8 @@ from midharness.core.records import Text
 from midharness.llm.teacher.prices import Tariff, Usage
 
 LEDGER_VERSION = 1
+VERIFYING = "verifier"
+"""The purpose of a frontier verifier's calls, whose answers are never used again."""
 
 
 class _Entry(BaseModel, frozen=True):
@@ -43,6 +45,8 @@ class Reservation(_Entry, frozen=True):
     """The most that the call can cost."""
     shard: str | None = None
     """The batch file that carries it."""
+    address: str | None = None
+    """The server. The first release did not record it."""
 
 
 class Settlement(_Entry, frozen=True):
@@ -70,7 +74,24 @@ class Submission(_Entry, frozen=True):
     batch_id: str | None = None
 
 
-class Entry(
-    RootModel[Annotated[Reservation | Settlement | Submission, Field(discriminator="event")]]
-):
+class Adoption(_Entry, frozen=True):
+    """The earlier calls that name no server went to this one."""
+
+    event: Literal["adopted"] = "adopted"
+    address: str
+
+
+class Choice(_Entry, frozen=True):
+    """Whether the teacher at `address` takes over the answers of `other`. The latest counts."""
+
+    event: Literal["chosen"] = "chosen"
+    address: str
+    other: str
+    keep: bool
+
+
+Event = Reservation | Settlement | Submission | Adoption | Choice
+
+
+class Entry(RootModel[Annotated[Event, Field(discriminator="event")]]):
     pass

@@ -41,6 +41,7 @@ def estimate(first_calls: Iterable[Call], requests: Requests, ledger: Ledger[Any
     if tally.calls:
         tokens_per_byte = tally.usage.input / tally.input_bytes
         output = round(tally.usage.output / tally.calls)
+    habits = ledger.sources[requests.address].habits[settings.model]
     calls, total, sample = 0, Usage(), ""
     usd = uncached_usd = dearest_usd = 0.0
     for first in first_calls:
@@ -51,7 +52,7 @@ def estimate(first_calls: Iterable[Call], requests: Requests, ledger: Ledger[Any
             calls, total = calls + 1, total + usage
             usd += tariff.cost(usage, requests.tier)
             uncached_usd += tariff.cost(missed, requests.tier)
-            dearest_usd = max(dearest_usd, requests.worst_case(call))
+            dearest_usd = max(dearest_usd, requests.worst_case(call, habits))
             sample = sample or "\n\n".join(m["content"] for m in call.question.prompt.messages())
     return Estimate(
         teacher=settings.model,

@@ -14,11 +14,13 @@ import httpx2
 from openai import APIConnectionError, APIStatusError, AsyncOpenAI
 from pydantic_core import to_json
 
+from midharness.core.teacher_settings import Teacher
 from midharness.llm.teacher.calls import Call
 from midharness.llm.teacher.entries import Reservation
 from midharness.llm.teacher.estimate import BYTES_PER_TOKEN
 from midharness.llm.teacher.purchase import Purchase
-from midharness.llm.teacher.replies import Transient
+from midharness.llm.teacher.replies import Reply, Stray, Transient
+from midharness.llm.teacher.requests import Requests
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +48,11 @@ class _Attempt:
 
 
 class Live:
-    def __init__(self, client: AsyncOpenAI, purchase: Purchase) -> None:
+    def __init__(
+        self, client: AsyncOpenAI, purchase: Purchase, *, outlasts_outages: bool = False
+    ) -> None:
+        """With `outlasts_outages`, an outage that costs nothing fails its calls, and no more."""
+        self._outlasts_outages = outlasts_outages
         self._client, self._purchase = client, purchase
         self._settings = purchase.requests.settings
         self._settled, self._stopping = asyncio.Event(), asyncio.Event()
@@ -64,7 +70,7 @@ class Live:
                     call = ready.popleft() if ready else next(first_calls, None)
                     if call is None:
                         break
-                    running.add(asyncio.create_task(self._ask(call)))
+                    running.add(asyncio.create_task(self._lead(call)))
                 if self._purchase.halt or not running:
                     return
                 done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
@@ -75,50 +81,67 @@ class Live:
             log.warning("Keeping the replies in flight. Press Ctrl-C again to abandon them.")
             raise
         finally:
-            self._stopping.set()
-            self._settled.set()
+            self.stop_sending()
             # Every reply gets its chance to be saved, whatever became of another.
             for ending in await asyncio.gather(*running, return_exceptions=True):
                 if isinstance(ending, BaseException):
                     raise ending
 
-    async def _ask(self, call: Call) -> Call:
-        waited, billed, delay = 0.0, 0, FIRST_DELAY_SECONDS
-        while reservation := await self._reserve(call):
-            attempt = await self._post(call)
+    def stop_sending(self) -> None:
+        self._stopping.set()
+        self._settled.set()
+
+    async def ask(self, call: Call, requests: Requests, unwanted: asyncio.Event) -> Reply | None:
+        """The last reply, or None if nothing was sent. Nothing is, once `unwanted` is set."""
+        waited, billed, delay, reply = 0.0, 0, FIRST_DELAY_SECONDS, None
+        while reservation := await self._reserve(call, requests, unwanted):
+            attempt, spent_usd = await self._post(call, requests), self._purchase.ledger.spent_usd
             reply = self._purchase.settle(
                 reservation, attempt.status, attempt.body, maybe_billed=attempt.maybe_billed
             )
             self._settled.set()
-            self._reached_server |= attempt.status is not None or attempt.maybe_billed
+            is_stray = isinstance(reply.meaning, Stray)
+            is_page = attempt.status != 429 and attempt.body.lstrip().startswith("<")
+            if not (is_stray or is_page):
+                self._reached_server |= attempt.status is not None or attempt.maybe_billed
             if not isinstance(reply.meaning, Transient):
                 self._given_up_in_a_row = 0
                 break
-            billed += attempt.maybe_billed
+            was_charged = self._purchase.ledger.spent_usd > spent_usd
+            billed += was_charged or (attempt.maybe_billed and attempt.status != 200)
             patience = self._settings.retry_seconds
-            if not self._reached_server:
+            if is_stray or not self._reached_server:
                 patience = min(patience, FIRST_CONTACT_SECONDS)
+            if is_stray and not self._reached_server:
+                patience = 0
             if billed == MAX_BILLED_ATTEMPTS or max(waited, attempt.retry_after) >= patience:
-                self._give_up(reply.meaning.detail)
+                self._give_up(reply.meaning.detail, is_outage=not (billed or is_stray))
                 break
             self._warn(f"{reply.meaning.detail}. Backing off.")
             seconds = attempt.retry_after + delay * random.uniform(0.5, 1)
-            await pause(seconds, self._stopping)
+            await pause(seconds, unwanted)
             waited, delay = waited + seconds, min(2 * delay, MAX_DELAY_SECONDS)
+        return reply
+
+    async def _lead(self, call: Call) -> Call:
+        await self.ask(call, self._purchase.requests, self._stopping)
         return call
 
-    async def _reserve(self, call: Call) -> Reservation | None:
-        await self._keep_pace(call)
-        while not (self._purchase.halt or self._stopping.is_set()):
-            if reservation := self._purchase.reserve(call):
+    async def _reserve(
+        self, call: Call, requests: Requests, unwanted: asyncio.Event
+    ) -> Reservation | None:
+        if not (self._purchase.halt or unwanted.is_set()):
+            await self._keep_pace(call, requests.settings, unwanted)
+        while not (self._purchase.halt or self._stopping.is_set() or unwanted.is_set()):
+            if reservation := self._purchase.reserve(call, requests):
                 return reservation
             if not self._purchase.halt:
                 self._settled.clear()
                 await self._settled.wait()
         return None
 
-    async def _keep_pace(self, call: Call) -> None:
-        settings, gap = self._settings, 0.0
+    async def _keep_pace(self, call: Call, settings: Teacher, unwanted: asyncio.Event) -> None:
+        gap = 0.0
         if settings.requests_per_minute:
             gap = 60 / settings.requests_per_minute
         if settings.tokens_per_minute:
@@ -128,10 +151,11 @@ class Live:
             now = time.monotonic()
             start = max(now, self._next_start)
             self._next_start = start + gap
-            await pause(start - now, self._stopping)
+            await pause(start - now, unwanted)
+            if unwanted.is_set():
+                self._next_start -= gap
 
-    async def _post(self, call: Call) -> _Attempt:
-        requests = self._purchase.requests
+    async def _post(self, call: Call, requests: Requests) -> _Attempt:
         try:
             # The SDK's typed methods spend longer on checking a body than on sending it.
             response = await self._client.post(
@@ -147,11 +171,13 @@ class Live:
             return _Attempt(None, f"{type(cause).__name__}: {cause}".strip(": "), sent)
         return _Attempt(response.status_code, response.text, maybe_billed=True)
 
-    def _give_up(self, detail: str) -> None:
+    def _give_up(self, detail: str, *, is_outage: bool) -> None:
+        if is_outage and self._outlasts_outages:
+            return
         self._given_up_in_a_row += 1
         self._warn(f"{detail}. Leaving that call for the next run.")
         if not self._reached_server or self._given_up_in_a_row >= MAX_GIVEN_UP_IN_A_ROW:
-            address = self._client.base_url.netloc.decode()
+            address = self._purchase.requests.address
             self._purchase.stop(
                 f"The teacher at {address} gives no answers ({detail})",
                 "Check teacher.base_url, or wait for the outage to end",

@@ -1,5 +1,6 @@
 """What a call cost, and the most that it could cost."""
 
+import json
 import re
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ OPENAI_PRICES = {
 TIER_FACTORS = {"default": 1.0, "flex": 0.5, "batch": 0.5}
 UNLISTED_TIER_FACTOR = 2.0  # A guess. Such a tier is never asked for, and meeting one halts a run.
 CACHE_WRITE_FACTOR = 1.25
+LONG_CACHE_WRITE_FACTOR = 2.5  # OpenAI's for 12 hours. Anthropic's for one hour is 2.
 LONG_CONTEXT_TOKENS = 272_000
 
 
@@ -26,6 +28,8 @@ class Usage:
     cache_write: int = 0
     output: int = 0
     """Includes hidden reasoning."""
+    thinking_apart: int = 0
+    """The part of `output` that the reply left out of its own count of output."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -33,6 +37,7 @@ class Usage:
             self.cache_read + other.cache_read,
             self.cache_write + other.cache_write,
             self.output + other.output,
+            self.thinking_apart + other.thinking_apart,
         )
 
 
@@ -84,7 +89,8 @@ def tariff_for(settings: Teacher) -> Tariff:
             f"The price of {settings.model} is unknown, so no budget could hold. Set teacher.price "
             "to {input: ..., output: ...} in USD per million tokens, or to 0 if calls are free."
         )
-    usual_write = price.input * (CACHE_WRITE_FACTOR if listed else 1)
+    keeps_long = re.search(r'"ttl": (?!"(5|30)m")', json.dumps(settings.extra_body))
+    usual_write = price.input * (LONG_CACHE_WRITE_FACTOR if keeps_long else CACHE_WRITE_FACTOR)
     return Tariff(
         input=price.input,
         cache_read=price.input if price.cache_read is None else price.cache_read,

@@ -3,16 +3,19 @@
 import logging
 import uuid
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from midharness.core.api_keys import error_without_keys, without_keys
 from midharness.core.errors import ModelError
 from midharness.core.progress import Bar
+from midharness.llm.teacher.address import OPENAI_ADDRESS, without_address_secrets
 from midharness.llm.teacher.calls import Call
 from midharness.llm.teacher.entries import Reservation
+from midharness.llm.teacher.habits import LONGEST_THOUGHT
 from midharness.llm.teacher.ledger import Ledger
 from midharness.llm.teacher.prices import TIER_FACTORS, Usage
-from midharness.llm.teacher.replies import Fatal, Reply, Unusable
+from midharness.llm.teacher.replies import Fatal, Reply, Unusable, read_reply
 from midharness.llm.teacher.requests import Requests
 
 log = logging.getLogger(__name__)
@@ -22,7 +25,9 @@ _RECENT_REPLIES, _MIN_REPLIES = 50, 20
 
 
 class Purchase:
-    def __init__(self, ledger: Ledger[Any], requests: Requests, limit_usd: float, bar: Bar) -> None:
+    def __init__(
+        self, ledger: Ledger[Any], requests: Requests, limit_usd: float, bar: Bar | None = None
+    ) -> None:
         self.ledger, self.requests = ledger, requests
         self.halt: ModelError | None = None
         """Once set, nothing more is sent."""
@@ -31,13 +36,18 @@ class Purchase:
         self._usage = Usage()
         self._failed = 0
         self._tiers = {requests.tier}
+        self._habits = ledger.sources[requests.address].habits[requests.settings.model]
 
-    def reserve(self, call: Call, shard: str | None = None) -> Reservation | None:
+    def reserve(
+        self, call: Call, requests: Requests, shard: str | None = None
+    ) -> Reservation | None:
         """None if the worst case does not fit. That halts, unless open calls may yet cost less."""
-        ledger, requests = self.ledger, self.requests
-        usd = requests.worst_case(call)
-        if usd and ledger.spent_usd + ledger.reserved_usd + usd > self._limit_usd:
-            if not ledger.open:
+        ledger, usd = self.ledger, requests.worst_case(call, self._habits)
+        # Live calls cannot wait for a batch.
+        has_company = any(shard or not other.shard for other in reversed(ledger.open.values()))
+        room = (len(ledger.open) + 1) * self._room_to_think() if has_company else 0.0
+        if usd and ledger.spent_usd + ledger.reserved_usd + usd + room > self._limit_usd:
+            if not has_company:
                 self.stop(
                     f"${ledger.spent_usd:,.2f} is spent, and the next call could cost ${usd:,.2f}, "
                     f"which would pass the spending limit of ${self._limit_usd:,.2f}",
@@ -57,6 +67,7 @@ class Purchase:
             tariff=requests.tariff,
             usd=usd,
             shard=shard,
+            address=requests.address,
         )
         ledger.record(reservation)
         return reservation
@@ -64,6 +75,9 @@ class Purchase:
     def settle(
         self, call: Reservation, status: int | None, body: str, *, maybe_billed: bool
     ) -> Reply:
+        hidden = without_address_secrets(body, self.requests.settings)
+        if hidden != body and not isinstance(read_reply(status, body).meaning, str):
+            body = hidden
         body = without_keys(body) if status == 200 else error_without_keys(body)
         reply = self.ledger.settle(call.call_id, status, body, maybe_billed=maybe_billed)
         if reply.usage:
@@ -75,7 +89,7 @@ class Purchase:
                 reply.meaning.advice,
             )
         elif isinstance(reply.meaning, str | Unusable):
-            self._count(call.key, was_generated=status == 200)
+            self._count(self.ledger.outcome_of(reply.meaning), was_generated=status == 200)
         return reply
 
     def stop(self, cause: str, advice: str) -> None:
@@ -84,17 +98,23 @@ class Purchase:
             f"The answers so far are kept in {self.ledger.path}."
         )
 
+    def _room_to_think(self) -> float:
+        """Kept free for each open call, so that near the limit a surprise is a single call's."""
+        if self.requests.address == OPENAI_ADDRESS or self._habits.obeys_the_cap:
+            return 0.0
+        return self._habits.worst_case(self.requests.tariff, 0, LONGEST_THOUGHT, "default")
+
     def _check_bill(self, call: Reservation, usage: Usage, tier: str) -> None:
         if call.tariff.tiered and tier not in TIER_FACTORS:
             self.stop(
                 f"The teacher answered at the {tier[:40]} tier, whose price is unknown",
                 "Check the project's service tier with the provider",
             )
-        elif call.tariff.cost(usage, tier) > call.usd:
+        elif call.tariff.cost(replace(usage, output=0), tier) > call.usd:
             self.stop(
-                f"The server counted {usage.input:,} input and {usage.output:,} output tokens, "
-                "more than the request allows, so no budget could hold",
-                "Check that the server obeys teacher.max_output_tokens",
+                f"The server counted {usage.input:,} input tokens, "
+                "more than the request holds, so no budget could hold",
+                "Check what the server adds to a prompt",
             )
         elif call.tariff.tiered and not call.shard and tier not in self._tiers:
             self._tiers.add(tier)
@@ -102,8 +122,7 @@ class Purchase:
                 "Asked for the %s tier, but got %s, and are charged for it.", call.tier, tier
             )
 
-    def _count(self, key: str, *, was_generated: bool) -> None:
-        outcome = self.ledger.outcomes[key]
+    def _count(self, outcome: Any, *, was_generated: bool) -> None:
         failed = isinstance(outcome, Unusable)
         self._failed += failed
         # Rejected prompts are free, and come in bursts from a single run.
@@ -116,6 +135,8 @@ class Purchase:
                 f"{outcome.cause}, {outcome.detail})",
                 "Check teacher.model and teacher.max_output_tokens",
             )
+        if self._bar is None:
+            return
         self._bar.advance()
         self._bar.note(
             f"${self.ledger.spent_usd:,.2f} spent, "

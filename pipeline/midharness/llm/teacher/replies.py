@@ -1,12 +1,14 @@
 """What a raw reply means: an answer, a failed question, a reason to retry, or a reason to stop."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from midharness.core.records import encodable
 from midharness.llm.model import TOO_LONG_SIGNS
 from midharness.llm.teacher.prices import Usage
+from midharness.llm.teacher.usage import read_usage, stated_cost
 
 _BILLING = {
     "credit_balance_exhausted",
@@ -19,6 +21,9 @@ _BILLING = {
 _REJECTED_PROMPT = {"invalid_prompt", "bio_policy", "content_filter"}
 _RETRIED_STATUSES = {408, 409, 429}
 _DETAIL_CHARS = 300
+_PASSING_TROUBLE = re.compile(r"(?i)rate.?limit|overload|server_error|unavailable|timeout")
+# Cut short on its way, or streamed unasked.
+_GARBLED_REPLY = re.compile(r'(?s)\s*(\{|data:|event:).*"(choices|output|object)"')
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,11 @@ class Transient:
 
 
 @dataclass(frozen=True)
+class Stray(Transient):
+    """Something other than a model answered, such as a sign-in page."""
+
+
+@dataclass(frozen=True)
 class Fatal:
     """The question is still open, and no other should be sent."""
 
@@ -50,6 +60,9 @@ class Reply:
     """The answer's text, if there is one."""
     usage: Usage | None = None
     tier: str = "default"
+    stated_usd: float = 0.0
+    """A gateway's own bill."""
+    from_a_model: bool = False
 
 
 def read_reply(status: int | None, body: str) -> Reply:
@@ -60,8 +73,13 @@ def read_reply(status: int | None, body: str) -> Reply:
         content = json.loads(body)
     except (ValueError, RecursionError):
         content = None
+    is_garbled = content is None and bool(_GARBLED_REPLY.match(body))
     if not isinstance(content, dict):
         content = {"message": body}
+    usage, choices = read_usage(content.get("usage")), content.get("choices")
+    from_a_model = is_garbled or bool(
+        usage or isinstance(content.get("output"), list) or (isinstance(choices, list) and choices)
+    )
     meaning: str | Unusable | Transient | Fatal
     if status != 200 or content.get("error"):
         meaning = _error(status, content)
@@ -70,9 +88,24 @@ def read_reply(status: int | None, body: str) -> Reply:
             meaning = _chat(content["choices"][0]) if "choices" in content else _response(content)
         except (LookupError, TypeError, AttributeError):
             meaning = Transient(f"not a model's reply: {_brief(body)}")
-    return Reply(
-        meaning, _usage(content.get("usage")), str(content.get("service_tier") or "default")
-    )
+    if isinstance(meaning, Transient) and not from_a_model and _is_stray(status, content, body):
+        meaning = Stray(f"not a model's reply: HTTP {status} {_brief(body)}")
+    tier = str(content.get("service_tier") or "default")
+    return Reply(meaning, usage, tier, stated_cost(content.get("usage")), from_a_model)
+
+
+def _is_stray(status: int, content: dict[str, Any], body: str) -> bool:
+    """Gateways report rate limits and outages with status 200 too."""
+    if status != 200:
+        return False
+    error = content.get("error")
+    is_passing = _PASSING_TROUBLE.search(body) or _status_within(error) in (429, *range(500, 600))
+    return not (error and is_passing)
+
+
+def _status_within(error: object) -> int | None:
+    code = error.get("code") if isinstance(error, dict) else None
+    return code if isinstance(code, int) and 400 <= code < 600 else None
 
 
 def _response(response: dict[str, Any]) -> str | Unusable | Transient:
@@ -111,14 +144,16 @@ def _error(status: int, content: dict[str, Any]) -> Unusable | Transient | Fatal
     error = content.get("error") or content
     if not isinstance(error, dict):
         error = {"message": error}
+    if status == 200:
+        status = _status_within(error) or status
     names = [str(error[field]) for field in ("code", "type", "param") if error.get(field)]
     message = str(error.get("message") or error)
     detail = f"{_brief(' '.join([f'HTTP {status}', *names]))}: {_brief(message)}"
     if "cyber_policy" in names:
         return Fatal(
             detail,
-            "More such requests can cost your organization its access. Take that run out of "
-            "runs.jsonl, or settle it with the provider",
+            "The provider may have suspended your organization's access, and more such requests "
+            "make that worse. Settle it with the provider, and take out the runs about security",
         )
     if status == 402 or _BILLING.intersection(names):
         return Fatal(detail, "Add credit or raise the account's limit")
@@ -133,21 +168,6 @@ def _error(status: int, content: dict[str, Any]) -> Unusable | Transient | Fatal
     if status in (404, 405):
         return Fatal(detail, "Check teacher.model, teacher.api and teacher.base_url")
     return Fatal(detail, "Change the teacher setting that the server rejects")
-
-
-def _usage(usage: Any) -> Usage | None:
-    try:
-        chat = "prompt_tokens" in usage
-        cache = usage.get("prompt_tokens_details" if chat else "input_tokens_details") or {}
-        counts = [
-            usage["prompt_tokens" if chat else "input_tokens"],
-            cache.get("cached_tokens") or 0,
-            cache.get("cache_write_tokens") or 0,
-            usage["completion_tokens" if chat else "output_tokens"],
-        ]
-    except (LookupError, TypeError, AttributeError):
-        return None
-    return Usage(*counts) if all(type(count) is int and count >= 0 for count in counts) else None
 
 
 def _brief(text: object) -> str:

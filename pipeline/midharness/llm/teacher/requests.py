@@ -9,7 +9,9 @@ from typing import Any
 from midharness.core.ids import digest
 from midharness.core.teacher_settings import Teacher
 from midharness.judging.prompts import Prompt
+from midharness.llm.teacher.address import address_of
 from midharness.llm.teacher.calls import Call
+from midharness.llm.teacher.habits import Habits
 from midharness.llm.teacher.prices import Tariff, listed_price, tariff_for
 
 # Room for what a server adds: a chat template's own text, and markers around each part.
@@ -30,6 +32,10 @@ class Requests:
     @cached_property
     def is_openai(self) -> bool:
         return listed_price(self.settings.model) is not None
+
+    @cached_property
+    def address(self) -> str:
+        return address_of(self.settings)
 
     @cached_property
     def tariff(self) -> Tariff:
@@ -71,12 +77,12 @@ class Requests:
     def input_bytes(self, call: Call) -> int:
         return sum(call.block_bytes) + self._fixed_bytes
 
-    def worst_case(self, call: Call) -> float:
+    def worst_case(self, call: Call, habits: Habits) -> float:
         """No token is shorter than a byte."""
-        framing = FRAMING_TOKENS + FRAMING_TOKENS_PER_BLOCK * len(call.blocks)
-        return self.tariff.worst_case(
-            self.input_bytes(call) + framing, self.settings.max_output_tokens, self.tier
+        tokens = (
+            self.input_bytes(call) + FRAMING_TOKENS + FRAMING_TOKENS_PER_BLOCK * len(call.blocks)
         )
+        return habits.worst_case(self.tariff, tokens, self.settings.max_output_tokens, self.tier)
 
     def body(self, call: Call) -> dict[str, Any]:
         chat = self.settings.api == "chat"
