@@ -123,10 +123,10 @@ def test_failures_are_retried_without_the_pending_pairs(recipe, server):
     assert (counts["new_calls"], counts["pairs_judged"], counts["pairs_pending"]) == (1, 4, 6)
 
 
-def test_a_finished_run_is_current_without_a_server(recipe):
+def test_a_finished_run_is_current_without_a_budget(recipe):
     judge(recipe)
 
-    assert judge(changed(recipe, base_url="http://127.0.0.1:1/v1", budget_usd=None)).seconds is None
+    assert judge(changed(recipe, budget_usd=None)).seconds is None
 
 
 @pytest.mark.parametrize("change", [{"model": "gpt-5.6-terra"}, {"effort": "high"}])
@@ -209,6 +209,10 @@ def test_the_execution_teacher_needs_no_ledger_and_honours_a_limit(recipe, monke
 
     assert estimate_judging(recipe, limit=3).calls == 3
     assert judge(recipe, limit=3).counts["pairs_pending"] == 7
+    first = judgments(recipe)
+    assert judge(recipe, limit=3).counts["pairs_pending"] == 4
+    assert set(first) < set(judgments(recipe)) and estimate_judging(recipe).calls == 4
+    assert estimate_judging(changed(recipe, rollouts=5)).calls == 10
     assert judge(recipe).counts["pairs_judged"] == 10
     assert judge(recipe).seconds is None
     assert estimate_judging(recipe).calls == 0

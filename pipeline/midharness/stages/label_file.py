@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import Field
+
 from midharness.core.errors import DataError
 from midharness.core.files import (
     file_hash,
@@ -32,7 +34,7 @@ class _Originals(Record):
     """By pair: the label as the stage made it. A line that differs is a person's."""
     replacing: str | None = None
     """The hash of the file while it is being replaced, in case of a kill."""
-    replaced_digests: dict[str, str] = {}
+    replaced_digests: dict[str, str] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class LabelFile:
 
     def __init__(self, path: Path, stage_record: Path) -> None:
         self._path, self._record = path, stage_record
-        self._originals = path.with_name(f".{path.stem}.originals.json")
+        self._originals = path.with_name(f"{path.stem}.originals.json")
 
     def read(self) -> dict[str, Judgment]:
         return read_judgments(self._path) if self._path.exists() else {}
@@ -116,7 +118,8 @@ class LabelFile:
             was_killed = saved.replacing and saved.replacing == file_hash(self._path)
             return saved.replaced_digests if was_killed else saved.digests
         record = read_json(self._record, StageRecord) if self._record.exists() else None
-        if remake is None or (record and file_hash(self._path) in record.outputs.values()):
+        is_as_written = record and file_hash(self._path) in record.outputs.values()
+        if remake is None or (record and is_as_written and not describe_corrections(record.counts)):
             return _digests_of(labels.values())
         # Without a record, nothing shows that a missing label was ever in the file.
         return _digests_of(label for label in remake() if record or label.pair_id in labels)

@@ -6,10 +6,11 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
+from midharness.core.addresses import OPENAI
 from midharness.core.api_keys import error_without_keys, without_keys
 from midharness.core.errors import ModelError
 from midharness.core.progress import Bar
-from midharness.llm.teacher.address import OPENAI_ADDRESS, without_address_secrets
+from midharness.llm.teacher.address import without_address_secrets
 from midharness.llm.teacher.calls import Call
 from midharness.llm.teacher.entries import Reservation
 from midharness.llm.teacher.habits import LONGEST_THOUGHT
@@ -100,7 +101,7 @@ class Purchase:
 
     def _room_to_think(self) -> float:
         """Kept free for each open call, so that near the limit a surprise is a single call's."""
-        if self.requests.address == OPENAI_ADDRESS or self._habits.obeys_the_cap:
+        if self.requests.address == OPENAI or self._habits.obeys_the_cap:
             return 0.0
         return self._habits.worst_case(self.requests.tariff, 0, LONGEST_THOUGHT, "default")
 
