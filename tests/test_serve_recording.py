@@ -14,7 +14,7 @@ from midharness.core.errors import RecipeError
 from midharness.core.files import read_jsonl
 from midharness.core.records import Run
 from midharness.serve.recording import read_recorded, read_steps, write_runs
-from midharness.serve.server import serve_until_stopped
+from midharness.serve.lifetime import serve_until_stopped
 from midharness.stages.importing import import_runs
 from tests.model_server import STEP, call, completion, proxied, synchronous
 
