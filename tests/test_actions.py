@@ -1,6 +1,6 @@
 import pytest
 
-from midharness.agents.actions import ENTER, TASK_COMPLETE, WAIT, parse_action
+from midharness.agents.actions import ENTER, TASK_COMPLETE, WAIT, parse_action, recorded_action
 from tests.trajectories import calls, says, terminus_reply
 
 
@@ -18,6 +18,7 @@ def test_only_the_first_call_counts_unless_the_harness_runs_them_all():
             for arguments in ('{"command": "l', '["ls"]', '{"command": null}', '{"command": " "}')
         ],
         ("bash", '{"token": "ls"}'),
+        ("bash", '{"command": "ls", "cmd": "rm x"}'),
         ("bash", None),
     ],
 )
@@ -32,12 +33,27 @@ def test_an_empty_reply_is_invalid(form):
     assert parse_action(says(" "), form) is None
 
 
-def test_reasoning_that_runs_on_inside_a_call_is_cut():
-    assert parse_action(calls("make\n</think>\n\nThat should do."), "tool_call") == "make"
-    assert parse_action(calls("</think>\nHmm."), "tool_call") is None
+@pytest.mark.parametrize(
+    "command",
+    ["make", "cat <<E\nx\nE", "cat <<E\nnever ended", "ls # it's", "cat <<E\n</think>\nE"],
+)
+def test_reasoning_that_runs_on_inside_a_call_makes_it_invalid(command):
+    reply = calls(f"{command}\n</think>\n\nThat's it.\nrm -r x")
+    assert parse_action(reply, "tool_call") is None
+    assert recorded_action(reply, "tool_call") == command
 
 
-@pytest.mark.parametrize("command", ["grep '</think>' log", "cat <<E\n<think>\nx\n</think>\nE"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "grep '</think>' log",
+        "cat <<E\n<think>\nx\n</think>\nE",
+        "cat > a <<'E F'\nit's\n</think>\nE F\nrm b",
+        "cat <<A <<-B\nA\n</think>\n\tB",
+        "echo 'a\n</think>\nb' > c",
+        'echo "a\\"\n</think>\n" > c',
+    ],
+)
 def test_a_command_may_quote_the_tag(command):
     assert parse_action(calls(command), "tool_call") == command
     assert parse_action(says(f"```bash\n{command}\n```"), "fenced") == command
@@ -49,7 +65,10 @@ def test_a_command_may_quote_the_tag(command):
     [
         (terminus_reply("C-c", "ls\n"), "C-c\nls"),
         ("Here {it} is: " + terminus_reply("ls\n") + " Done.", "ls"),
-        (terminus_reply("rm x\n") + "</think>" + terminus_reply("ls\n"), "ls"),
+        (terminus_reply("rm x\n") + "</think>" + terminus_reply("ls\n"), None),
+        (terminus_reply("ls\n") + "</think>" + terminus_reply("ls\n"), "ls"),
+        (terminus_reply("rm -r /tmp/x", " /home\n", "ls\n"), "rm -r /tmp/x /home\nls"),
+        (terminus_reply(":wq", "Enter"), ":wq\nEnter"),
         (terminus_reply("rm x\n") + "</think> I give up.", None),
         ("<think>" + terminus_reply("rm x\n"), None),
         (terminus_reply(task_complete=True), TASK_COMPLETE),
@@ -71,6 +90,7 @@ def test_terminus(content, action):
         ("```bash\nrm x\n```\n</think>\n```bash\nls\n```", "ls"),
         ("```bash\nls\n```\n```bash\npwd\n```", None),
         ("```bash\nls", None),
+        ("```mswea_bash_command\nrm x\n```\n</think>\n```bash\nls\n```", None),
     ],
 )
 def test_fenced(content, action):

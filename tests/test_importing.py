@@ -182,3 +182,11 @@ def test_a_record_lost_to_a_kill_is_written_by_the_next_import(recipe, tmp_path)
     import_runs(recipe, [tmp_path / "a__1"])
 
     assert recipe.data.stage_record("import").exists()
+
+
+def test_a_command_stored_cut_at_a_quoted_tag_is_still_the_same_run(recipe, tmp_path):
+    for command in "cat <<E", "cat <<E\n</think>\nE":
+        import_runs(recipe, [trial(tmp_path / "a__1", vanillux([command]))])
+
+    (run,) = stored(recipe)
+    assert (run.steps[0].command, run.steps[0].candidates) == ("cat <<E", ("cat <<E",))

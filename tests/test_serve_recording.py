@@ -13,8 +13,8 @@ from midharness.agents.readers.requests import read_request
 from midharness.core.errors import RecipeError
 from midharness.core.files import read_jsonl
 from midharness.core.records import Run
-from midharness.serve.recording import read_recorded, read_steps, write_runs
 from midharness.serve.lifetime import serve_until_stopped
+from midharness.serve.recording import read_recorded, read_steps, write_runs
 from midharness.stages.importing import import_runs
 from tests.model_server import STEP, call, completion, proxied, synchronous
 
@@ -44,7 +44,9 @@ def test_states_equal_those_imported_from_real_trials(shared_data):
         for step, start in turns.items():
             request = read_request(messages[:start], [BASH_TOOL])
             assert seen(request.state()) == seen(states[step]), (path, step)
-            assert request.candidate(messages[start]) == imported.run.steps[step].candidates[0]
+            leaks = "\\n</think>" in str(messages[start]["tool_calls"][0]["function"]["arguments"])
+            expected = None if leaks else imported.run.steps[step].candidates[0]
+            assert request.candidate(messages[start]) == expected
             compared += 1
     assert compared > 100
 

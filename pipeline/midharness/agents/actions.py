@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any, Literal
 
+from midharness.agents.leaks import CLOSE, OPEN, split_leak
 from midharness.core.records import encodable
 from midharness.llm.model import Message
 
@@ -20,21 +22,44 @@ TASK_COMPLETE = "# mark the task as complete"
 WAIT = "# wait for more output"
 ENTER = "# press Enter"
 
-_OPEN, _CLOSE = "<think>", "</think>"
-_CLOSING_LINE = re.compile(rf"^{_CLOSE}[ \t\r]*$", re.MULTILINE)
 _FENCES = [
     # An open fence takes the rest of the text, or each one would search it to the end again.
     re.compile(rf"```{language}[ \t\r]*\n(.*?)(?:(\n```)|\Z)", re.DOTALL)
     for language in ("mswea_bash_command", "bash")
 ]
+# tmux presses these keys, and types any other text. A lone line break also shows as a key.
+_KEY_NAME = re.compile(
+    r"([CMS]-)+\S+|Enter|Escape|B?Space|B?Tab|Up|Down|Left|Right|Home|End|Page(Up|Down)|F\d+|\n?"
+)
 _OBJECT_START = re.compile(r'\{\s*"')
 # Each false start can cost a pass over the whole reply.
 _MAX_FALSE_STARTS = 100
 
 
 def parse_action(message: Message, action_format: ActionFormat) -> str | None:
-    """What the reply would run, several commands on lines of their own. None if it is invalid."""
-    commands = [split_leak(raw)[0].strip() for raw in commands_in(message, action_format).values()]
+    """All that a new reply would run, several commands on lines of their own.
+
+    None if it is invalid. So is a reply that cannot be shown whole without its reasoning.
+    """
+    commands = list(commands_in(message, action_format).values())
+    if any(split_leak(command)[1] for command in commands):
+        return None
+    if commands and action_format in ("terminus", "fenced"):
+        find = _typed_lines if action_format == "terminus" else _fenced
+        commands = _outside_reasoning(find, message["content"])
+        # A harness reads the whole reply, and may take a draft in the reasoning for the answer.
+        if find(message["content"]) not in ([], commands):
+            return None
+    return _joined(commands)
+
+
+def recorded_action(message: Message, action_format: ActionFormat) -> str | None:
+    """The action of a reply that has already run, cut where reasoning ran on into it."""
+    return _joined([split_leak(raw)[0] for raw in commands_in(message, action_format).values()])
+
+
+def _joined(commands: list[str]) -> str | None:
+    commands = [command.strip() for command in commands]
     return encodable("\n".join(commands)) if commands and all(commands) else None
 
 
@@ -53,21 +78,9 @@ def commands_in(message: Message, action_format: ActionFormat) -> dict[int, str]
         return {}
     if action_format == "line":
         line = content.partition("\n")[0]
-        return {} if line.lstrip().startswith(_OPEN) else {0: line}
+        return {} if line.lstrip().startswith(OPEN) else {0: line}
     find = _keystrokes if action_format == "terminus" else _fenced
     return dict(enumerate(_outside_reasoning(find, content)))
-
-
-def split_leak(command: str) -> tuple[str, str]:
-    """The command, and the reasoning that ran on inside it.
-
-    A model that forgets to close its call writes `</think>` on a line and goes on in prose. A
-    command that only quotes the tag has it within a line, or opens it first.
-    """
-    tag = _CLOSING_LINE.search(command) if _CLOSE in command else None
-    if tag is None or _OPEN in command[: tag.start()]:
-        return command, ""
-    return command[: tag.start()].rstrip(), command[tag.start() :]
 
 
 def _command_argument(arguments: Any) -> str:
@@ -75,6 +88,8 @@ def _command_argument(arguments: Any) -> str:
         with suppress(ValueError, RecursionError):
             arguments = json.loads(arguments, strict=False)
     match arguments:
+        case {"command": str(one), "cmd": str(other)} if one != other:
+            return ""  # Harnesses differ in which of them they run.
         case {"command": str(command)} | {"cmd": str(command)}:
             return command
     return ""
@@ -82,14 +97,14 @@ def _command_argument(arguments: Any) -> str:
 
 def _outside_reasoning(find: Callable[[str], list[str]], content: str) -> list[str]:
     """Reasoning often drafts commands. Its opening tag may be in the prompt, not the reply."""
-    _, closed, answer = content.partition(_CLOSE)
+    _, closed, answer = content.partition(CLOSE)
     if not closed:
-        return [] if content.lstrip().startswith(_OPEN) else find(content)
+        return [] if content.lstrip().startswith(OPEN) else find(content)
     if commands := find(answer):
         return commands
     # The tag may close nothing, and belong to a command that quotes it.
     commands = find(content)
-    return commands if _CLOSE in "".join(commands) else []
+    return commands if CLOSE in "".join(commands) else []
 
 
 def _fenced(text: str) -> list[str]:
@@ -98,7 +113,22 @@ def _fenced(text: str) -> list[str]:
     return blocks if len(blocks) == 1 else []
 
 
-def _keystrokes(text: str) -> list[str]:
+def _typed_lines(text: str) -> list[str]:
+    return _keystrokes(text, _run_together)
+
+
+def _run_together(typed: list[str]) -> Iterator[str]:
+    """Text without a line break runs on into the next, and the shell sees one command."""
+    line: list[str] = []
+    for keys, following in zip_longest(typed, typed[1:]):
+        line.append(keys)
+        is_text = following is not None and not any(map(_KEY_NAME.fullmatch, (keys, following)))
+        if keys.endswith("\n") or not is_text:
+            yield "".join(line)
+            line = []
+
+
+def _keystrokes(text: str, group: Callable[[list[str]], Iterable[str]] = list) -> list[str]:
     match _object_with_commands(text):
         case {"analysis": _, "plan": _, "commands": list(commands)} as reply:
             typed = [
@@ -106,7 +136,8 @@ def _keystrokes(text: str) -> list[str]:
             ]
             if not all(isinstance(keys, str) for keys in typed):
                 return []
-            spelled = [str(keys).strip() or (ENTER if keys else WAIT) for keys in typed]
+            lines = group(list(map(str, typed)))
+            spelled = [keys.strip() or (ENTER if keys else WAIT) for keys in lines]
             if str(reply.get("task_complete")).lower() == "true":
                 return [*spelled, TASK_COMPLETE]
             return spelled or [WAIT]

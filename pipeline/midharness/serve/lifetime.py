@@ -3,32 +3,40 @@
 import asyncio
 import logging
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from midharness.agents.readers.steps import JOURNAL
 from midharness.core.errors import RecipeError
 from midharness.core.folder import DataFolder
 from midharness.core.recipe import Recipe
-from midharness.serve.recording import JOURNAL, write_runs
+from midharness.serve.recording import write_runs
 from midharness.serve.server import running_proxy
 
 log = logging.getLogger(__name__)
 
 
 async def serve_until_stopped(recipe: Recipe, record: Path | None, **options: Any) -> None:
-    """Ctrl-C and SIGTERM both end it in good order."""
+    """Ctrl-C, SIGTERM and the closing of its terminal all end it in good order."""
     if record and DataFolder(record).runs.exists() and not (record / JOURNAL).exists():
         raise RecipeError(
-            f"{record} holds a runs.jsonl that recording would replace. "
+            f"{record} holds a runs.jsonl that is not a recording's. "
             "Give --record a folder of its own, and import that."
         )
     stop = asyncio.Event()
     async with running_proxy(recipe, record=record, **options) as root:
-        for number in signal.SIGINT, signal.SIGTERM:
+        for number in _stop_signals():
             with suppress(NotImplementedError):  # Windows
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
         log.info("Serving %s. Set your agent's base URL to %s/v1", recipe.model, root)
         await stop.wait()
     if record:
         log.info("Wrote %d runs to %s.", write_runs(record), DataFolder(record).runs)
+
+
+def _stop_signals() -> list[signal.Signals]:
+    # Under nohup a hang-up is ignored, and must stay so.
+    hears_hang_up = sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hears_hang_up else [])]

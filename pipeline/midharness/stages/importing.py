@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
+from midharness.agents.leaks import CLOSE
 from midharness.agents.readers.discovery import read_runs
 from midharness.agents.readers.failures import Unreadable
 from midharness.agents.readers.records import Recording
@@ -77,7 +78,8 @@ class _Shelf:
         runs, transcripts = self._store.runs, self._store.transcripts
         run_id = found.run.run_id
         namesakes = self._namesakes[_given_id(run_id)]
-        for known in sorted(namesakes, key=lambda known: known != run_id):
+        shorter = [known for known in reversed(found.earlier_ids) if known in runs]
+        for known in [*sorted(namesakes, key=lambda known: known != run_id), *shorter]:
             stored = runs[known]
             if not _same_run(stored, found.run):
                 continue
@@ -120,10 +122,20 @@ def _same_run(old: Run, new: Run) -> bool:
         return False
     same_task = old.task == new.task if old.task and new.task else old.task_id == new.task_id
     return same_task and all(
-        a.command == b.command
-        and (a.observation == b.observation or None in (a.observation, b.observation))
+        _is_cut_from(a.command, b.command)
+        or (
+            a.command == b.command
+            and (a.observation == b.observation or None in (a.observation, b.observation))
+        )
         for a, b in zip(old.steps, new.steps, strict=False)
     )
+
+
+def _is_cut_from(stored: str | None, whole: str | None) -> bool:
+    """A stored command may end at a quoted `</think>`. Its labels depend on its staying so."""
+    if not (stored and whole and whole.startswith(stored)):
+        return False
+    return whole.removeprefix(stored).lstrip().startswith(CLOSE)
 
 
 def _merge(old: Run, new: Run) -> Run:
@@ -147,7 +159,7 @@ def _merge_steps(old: Step, new: Step) -> Step:
     unmatched, added = Counter(old.candidates), []
     for candidate in new.candidates:
         unmatched[candidate] -= 1
-        if unmatched[candidate] < 0:
+        if unmatched[candidate] < 0 and not any(_is_cut_from(c, candidate) for c in old.candidates):
             added.append(candidate)
     return Step(
         command=old.command,

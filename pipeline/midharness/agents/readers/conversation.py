@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from midharness.agents.actions import TASK_COMPLETE, ActionFormat, commands_in, parse_action
+from midharness.agents.actions import TASK_COMPLETE, ActionFormat, commands_in, recorded_action
 from midharness.agents.readers.documents import count_surrogates
 from midharness.agents.readers.instructions import task_in
 from midharness.agents.readers.records import Recording, Transcript
@@ -103,7 +103,7 @@ def read_conversation(
         outputs = list(_outputs(reply, chat[start + 1 : end], action_format, list(commands)))
         # Arguments and outputs can be JSON within JSON, with surrogates of their own.
         counts["surrogates_replaced"] += count_surrogates([commands, outputs])
-        sampled: tuple[str | None, ...] = (parse_action(messages[start], action_format),)
+        sampled: tuple[str | None, ...] = (recorded_action(messages[start], action_format),)
         for command, output in zip(commands.values(), outputs, strict=True):
             steps.append(Step(command=command.strip(), observation=output, candidates=sampled))
             sampled = ()

@@ -10,8 +10,10 @@ from midharness.agents.readers.documents import numbered_lines, parse_document, 
 from midharness.agents.readers.failures import NOT_A_TRAJECTORY, Unreadable, reading
 from midharness.agents.readers.formats import read_trajectory
 from midharness.agents.readers.harbor import is_trial, read_trial
+from midharness.agents.readers.recording_folder import RecordingFolder, is_recording
 from midharness.agents.readers.records import Recording, Transcript
 from midharness.agents.readers.run_table import RunTable
+from midharness.agents.readers.steps import JOURNAL
 from midharness.core.errors import DataError
 from midharness.core.folder import DataFolder
 
@@ -56,7 +58,13 @@ def _read_folder(folder: Path, seen: set[Path]) -> Found:
         # One of our data folders. Its other runs are evaluations, on tasks that must stay unseen.
         yield from _visit(data.runs, seen)
     else:
-        for path in sorted(folder.iterdir()):
+        paths = set(folder.iterdir())
+        if is_recording(folder):
+            # Its two files are read as one. Beside Harbor's jobs, the trials have the same runs.
+            paths -= {folder / JOURNAL, data.runs}
+            if not (folder.name == "proxy" and any(folder.parent.glob("job-*/"))):
+                yield from _visit(data.runs, seen)
+        for path in sorted(paths):
             is_json = path.suffix.lower() in (".json", ".jsonl") and path.is_file()
             if not path.name.startswith(".") and (is_json or path.is_dir()):
                 yield from _visit(path, seen)
@@ -73,10 +81,26 @@ def _read_file(path: Path) -> Found:
             if error.msg != "Extra data" or "\n" in error.doc[: error.pos].strip():
                 raise
     data = DataFolder(path.parent)
-    if path == data.runs and data.transcripts.is_file():
-        yield from _with_transcripts(_read_lines(path), data.transcripts)
+    if path in (data.runs, data.root / JOURNAL) and is_recording(data.root):
+        yield from _read_recording(data)
     else:
-        yield from _read_lines(path)
+        yield from _read_listed(data) if path == data.runs else _read_lines(path)
+
+
+def _read_recording(data: DataFolder) -> Found:
+    listed = _read_listed(data) if data.runs.exists() else iter(())
+    try:
+        recording = RecordingFolder(data.root)
+    except DataError as error:
+        yield Unreadable(data.root / JOURNAL, str(error))
+        yield from listed
+    else:
+        yield from recording.runs(listed)
+
+
+def _read_listed(data: DataFolder) -> Found:
+    runs = _read_lines(data.runs)
+    return _with_transcripts(runs, data.transcripts) if data.transcripts.is_file() else runs
 
 
 def _read_lines(path: Path) -> Found:

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from itertools import filterfalse
 
-from midharness.agents.actions import split_leak
+from midharness.agents.leaks import split_leak
 from midharness.core.records import Step
 
 # Shorter lines of the reasoning, such as `}`, also turn up in honest output.

@@ -28,6 +28,8 @@ class Recording:
     transcript: Transcript | None
     counts: Counter[str]
     """What was repaired or left out on the way."""
+    earlier_ids: tuple[str, ...] = ()
+    """The ids that it had while it was shorter."""
 
     def described(self, **fields: object) -> Self:
         """With these fields of its run replaced."""
