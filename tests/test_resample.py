@@ -1,12 +1,14 @@
 import json
 import threading
 from collections import Counter
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from midharness.core.errors import DataError, ModelError
 from midharness.core.files import read_jsonl
+from midharness.core.recipe import Resample
 from midharness.core.records import Run
 from midharness.stages.importing import import_runs
 from midharness.stages.pairs import pairs
@@ -200,3 +202,41 @@ def test_runs_without_a_transcript_are_counted(recipe_with, server, tmp_path):
     assert not needs_resampling(recipe)
     assert resample(recipe).counts["runs_without_a_transcript"] == 1
     assert not server.requests
+
+
+def without_a_limit(recipe):
+    return recipe.model_copy(update={"resample": Resample()})
+
+
+@pytest.mark.parametrize("ending", ["finished", "interrupted", "in the record alone"])
+def test_a_limit_holds_until_the_recipe_sets_its_own(recipe_with, server, job, ending):
+    server.refuse = lambda body: ending == "interrupted" and len(server.requests) == 2 and "no"
+    with suppress(ModelError):
+        resample(recipe_with(max_states=3))
+    recipe = without_a_limit(recipe_with())
+    if ending == "in the record alone":
+        (recipe.data_dir / "resample-limit.json").unlink()
+
+    assert needs_resampling(recipe) == (ending == "interrupted")
+    resample(recipe)
+    assert len(resampled(recipe)) == 3
+
+    resample(recipe_with(max_states=None))
+    assert len(resampled(recipe)) == 12
+
+
+@pytest.mark.parametrize("is_noted", [True, False])
+def test_another_models_candidates_are_kept_only_by_choice(recipe_with, job, is_noted):
+    resample(recipe_with())
+    recipe = recipe_with().model_copy(update={"model": "org/new"})
+    note = recipe.data_dir / "resample-source.json"
+    if not is_noted:
+        note.unlink()
+
+    for command in needs_resampling, resample:
+        with pytest.raises(DataError, match="now names org/new"):
+            command(recipe)
+
+    note.unlink(missing_ok=True)
+    recipe.data.stage_record("resample").unlink()
+    assert resample(recipe).counts["states_already_full"] == 12

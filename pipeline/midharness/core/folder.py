@@ -39,6 +39,16 @@ class DataFolder:
         return self.shared / "samples.jsonl"
 
     @property
+    def sources(self) -> Path:
+        """The models and servers that gave the samples."""
+        return self.shared / "sources.json"
+
+    @property
+    def replaced_runs(self) -> Path:
+        """Holds a numbered data folder for each time that `collect` set runs aside."""
+        return self.root / "replaced-runs"
+
+    @property
     def pairs(self) -> Path:
         return self.root / "pairs.jsonl"
 

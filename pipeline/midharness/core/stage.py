@@ -84,11 +84,15 @@ class Stage:
             self.name, read_json(self.record, StageRecord).counts, self.outputs, None
         )
 
+    def changed_settings(self, saved: StageRecord) -> list[str]:
+        """A setting that the record lacks is unchanged as long as it is None."""
+        return list(_differences(saved.settings, to_jsonable_python(self.settings)))
+
     def why_stale(self) -> str | None:
         saved = self.saved()
         if saved is None:
             return "not run yet"
-        if changed := list(_differences(saved.settings, to_jsonable_python(self.settings))):
+        if changed := self.changed_settings(saved):
             return f"{', '.join(changed)} changed"
         if changed := list(_differences(saved.inputs, _hashes(list(self.inputs)))):
             return f"{', '.join(changed)} changed"

@@ -8,6 +8,7 @@ from midharness.core.harbor_settings import Harbor
 from midharness.core.recipe import Collect, Recipe
 from midharness.core.stage import Counts, StageResult
 from midharness.harbor.shaping import trial_settings
+from midharness.harbor.trial_folder import trial_folder
 from midharness.stages.collect import collect_runs
 
 
@@ -18,6 +19,7 @@ def jobs_folder(recipe: Recipe) -> Path:
 def collect_with_harbor(recipe: Recipe, adapter: object = None) -> StageResult:
     """`adapter` keeps apart the trials of different verifiers."""
     size, settings = _sections(recipe)
+    trial_folder(recipe, settings, jobs_folder(recipe), adapter)  # It may refuse a current stage.
 
     def produce() -> tuple[list[Recording], Counts]:
         # It imports the proxy's libraries, which a current stage is spared.

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from midharness.agents.readers.recorded import read_recorded
 from midharness.agents.readers.records import Recording
+from midharness.agents.readers.steps import read_steps
 from midharness.core.files import exclusive, write_text
 from midharness.core.harbor_settings import Harbor
-from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
 from midharness.harbor.installation import HarborError, Installation, find_harbor
@@ -19,11 +20,10 @@ from midharness.harbor.job_config import job_config
 from midharness.harbor.joining import join
 from midharness.harbor.plugin.midharness_harbor import NOTES_VARIABLE
 from midharness.harbor.prerequisites import check_agent, check_services
-from midharness.harbor.shaping import trial_settings
 from midharness.harbor.tasks import HarborTask, choose_tasks
+from midharness.harbor.trial_folder import note_generator, trial_folder
 from midharness.harbor.trials import Trial, ended_trials
 from midharness.serve.outages import verifier_outage
-from midharness.serve.recording import read_recorded, read_steps
 from midharness.serve.server import running_proxy
 
 # How often a trial is started when a generator that otherwise works keeps interrupting it.
@@ -62,8 +62,7 @@ def run_dataset(
     if not settings.verify:
         verifier = recipe.verifier.model_copy(update={"mechanism": "first-runnable"})
         recipe = recipe.model_copy(update={"verifier": verifier})
-    apart = [part for part in (identity, notes) if part is not None]
-    work = folder.resolve() / digest(trial_settings(recipe, settings), *apart)[:8]
+    work = trial_folder(recipe, settings, folder, identity, notes)
     if notes is not None:
         write_text(work / "notes.json", json.dumps(notes))
         variables = {**harbor.variables, NOTES_VARIABLE: str(work / "notes.json")}
@@ -74,13 +73,14 @@ def run_dataset(
         await asyncio.gather(runner.check_services(), check_agent(harbor, recipe, settings))
         chosen = await choose_tasks(harbor, settings, tasks, recipe.seed, folder)
         vet(chosen)
+        note_generator(recipe, work)
         await runner.run_missing(chosen)
         return chosen
 
     with exclusive(work):
         chosen = asyncio.run(complete())
         trials = runner.finished(chosen)
-        recordings, counts = join(trials, read_recorded(runner.record))
+        recordings, counts = join(trials, read_recorded(runner.record, one_run_a_name=True))
         if counts["trials_without_records"] == len(trials):
             _refuse_false_starts(trials)
         counts["trials_left_out"] = len(list(work.glob("job-*/*/"))) - len(trials)

@@ -1,14 +1,16 @@
 """The recipe's generator, with every answer saved so that none is sampled twice."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache
 
 from midharness.core.ids import digest
 from midharness.core.journal import Journal
 from midharness.core.model_identity import model_identity
 from midharness.core.recipe import Recipe
 from midharness.core.records import Record
+from midharness.core.sources import note_source, source_number
 from midharness.llm.model import Model, Request, Sample
 
 
@@ -18,7 +20,14 @@ class SavedSamples(Record):
 
 
 class SavingModel:
-    def __init__(self, model: Model, identity: object, journal: Journal[SavedSamples]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        identity: object,
+        journal: Journal[SavedSamples],
+        before_saving: Callable[[], None],
+    ) -> None:
+        self._before_saving = before_saving
         self._model, self._identity, self._journal = model, identity, journal
         self._saved = {entry.key: entry.samples for entry in journal}
         self._in_flight: dict[str, asyncio.Future[list[Sample]]] = {}
@@ -42,6 +51,7 @@ class SavingModel:
         return self._saved[key]
 
     def _save(self, key: str, samples: list[Sample]) -> None:
+        self._before_saving()
         self._saved[key] = samples
         self._journal.append(SavedSamples(key=key, samples=samples))
 
@@ -95,4 +105,7 @@ async def open_generator(recipe: Recipe, in_process: Model | None = None) -> Asy
 
             model, name = in_process or LocalModel(recipe.model), model_identity(recipe.model)
         journal = stack.enter_context(Journal(recipe.data.samples, SavedSamples))
-        yield (SavingModel if settings.base_url else SavingEachSample)(model, name, journal)
+        number = source_number(recipe)
+        saving = SavingModel if settings.base_url else SavingEachSample
+        note_once = cache(lambda: note_source(recipe))
+        yield saving(model, [name, number] if number else name, journal, note_once)

@@ -14,10 +14,12 @@ from midharness.agents.readers.records import Transcript
 from midharness.agents.readers.run_table import RunTable
 from midharness.core.concurrency import bounded_map
 from midharness.core.errors import DataError
+from midharness.core.files import read_json, write_json
 from midharness.core.ids import digest, seeded
 from midharness.core.progress import Bar, progress_bar
-from midharness.core.recipe import Recipe
+from midharness.core.recipe import Recipe, Resample
 from midharness.core.records import Run, State
+from midharness.core.sources import Source
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.llm.generator import open_generator
 from midharness.llm.model import Message, Model, PromptTooLong, Request
@@ -33,14 +35,18 @@ def resample(recipe: Recipe) -> StageResult:
         raise DataError(
             f"resample needs {recipe.data.runs}, which is missing. Run `midharness import` first."
         )
-    result = resample_stage(recipe).run(lambda: _resample(recipe))
+    recipe = _with_kept_limit(recipe)
+    stage = resample_stage(recipe)
+    # Before the work, so that the limit also holds after an interruption.
+    write_json(_note(recipe, "limit"), recipe.resample)
+    result = stage.run(lambda: _resample(recipe))
     _unrecorded(recipe).unlink(missing_ok=True)
     return result
 
 
 def needs_resampling(recipe: Recipe) -> bool:
     """Whether `resample` would ask the generator for anything, or has a record to write."""
-    data = recipe.data
+    recipe, data = _with_kept_limit(recipe), recipe.data
     if data.runs.exists() and _unrecorded(recipe).exists():
         return True
     if not (
@@ -56,7 +62,56 @@ def _unrecorded(recipe: Recipe) -> Path:
     return recipe.data.stage_record("resample").with_name(".resample.unrecorded")
 
 
+def _note(recipe: Recipe, name: str) -> Path:
+    return recipe.data.root / f"resample-{name}.json"
+
+
+def _with_kept_limit(recipe: Recipe) -> Recipe:
+    """A recipe that says nothing about `max_states` has the one that was last used."""
+    if "max_states" in recipe.resample.model_fields_set:
+        return recipe
+    if _note(recipe, "limit").exists():
+        kept = read_json(_note(recipe, "limit"), Resample)
+    else:
+        saved = _stage(recipe).saved()
+        kept = Resample.model_validate(saved.settings.get("resample", {}) if saved else {})
+    return recipe.model_copy(update={"resample": kept})
+
+
 def resample_stage(recipe: Recipe) -> Stage:
+    stage = _stage(_with_kept_limit(recipe))
+    _require_same_source(recipe, stage)
+    return stage
+
+
+def _require_same_source(recipe: Recipe, stage: Stage) -> None:
+    """Stored candidates are never removed, because labels may rest on them."""
+    note, saved = _note(recipe, "source"), stage.saved()
+    if note.exists():
+        source: Source | None = read_json(note, Source)
+    elif saved and _has_sampled(recipe, saved.counts):
+        source = Source.in_record(saved)
+    else:
+        return
+    if source and recipe.data.runs.exists():
+        files = " and ".join(str(path) for path in (note, stage.record) if path.exists())
+        source.require_kept_by(
+            recipe,
+            f"The resampled candidates in {recipe.data.runs}",
+            "To sample them again, import the trajectories into a new data_dir. "
+            f"To go on with the stored ones, delete {files}.",
+        )
+
+
+def _has_sampled(recipe: Recipe, counts: Counts) -> bool:
+    """Full states are otherwise the work of `collect`, or were imported so."""
+    is_earlier_work = recipe.data.samples.exists() and not recipe.data.collected.exists()
+    return bool(
+        counts.get("states_resampled") or (is_earlier_work and counts.get("states_already_full"))
+    )
+
+
+def _stage(recipe: Recipe) -> Stage:
     # It rewrites its own input, so it is current for as long as that stays as it was left.
     settings = {
         "model": recipe.model,
@@ -122,14 +177,20 @@ def _resample(recipe: Recipe) -> Counts:
     with edit_runs(recipe.data) as store:
         plan = _plan(store, recipe)
         if full := plan.counts["states_already_full"]:
-            log.info("%d states keep their samples, whatever settings drew them.", full)
+            log.info("%d states have enough samples, and keep them.", full)
         sampled: dict[_Turn, list[str | None]] = {}
         if turns := plan.next_round():
             sampled = asyncio.run(_sample_rounds(recipe, store, plan, turns))
         for run_id, group in groupby(sorted(sampled), key=lambda turn: turn.run_id):
             store.runs[run_id] = _extended(store.runs[run_id], {t.step: sampled[t] for t in group})
         if sampled:
+            write_json(_note(recipe, "source"), Source.of(recipe))
             _unrecorded(recipe).touch()
+    if plan.fresh:
+        log.info(
+            "resample.max_states is %s, until you set another number or null.",
+            recipe.resample.max_states,
+        )
     if unusable := plan.counts["runs_without_a_transcript"]:
         log.warning(
             "%d runs have no transcript to replay, and keep the candidates they have. "
