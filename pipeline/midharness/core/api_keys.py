@@ -5,8 +5,14 @@ import os
 import re
 from collections.abc import Iterator
 
-# Shorter ones are placeholders such as EMPTY or ollama, which elsewhere are just words.
+# A shorter key can turn up inside a word by chance, so it counts only as a whole word.
 MIN_KEY_CHARS = 8
+_SHORTEST_KEY = 4
+# What people give a server that wants no key. Elsewhere these are just words.
+_PLACEHOLDER = re.compile(
+    r"(?i)empty|none|null|dummy|fake|test|local|unused|ollama|vllm|sglang|openai|token|secret"
+    r"|api.?key|no.?key|lm.?studio|placeholder|anything|not.?(?:needed|used|required)|x+|12345?6?"
+)
 
 _variables = {"OPENAI_API_KEY", "MIDHARNESS_API_KEY", "HF_TOKEN", "WANDB_API_KEY"}
 _PARTLY_SHOWN = re.compile(r"(?<![\w-])[\w-]++\*{4,}[\w-]*")
@@ -18,25 +24,35 @@ def holds_a_key(variable: str) -> str:
     return variable
 
 
+def key_values() -> tuple[str, ...]:
+    return tuple(os.environ.get(variable, "").strip() for variable in tuple(_variables))
+
+
 def api_keys(min_chars: int = MIN_KEY_CHARS) -> list[str]:
     """As they are, and as JSON spells them. The longest is first, since one may hold another."""
-    values = {os.environ.get(variable, "").strip() for variable in tuple(_variables)}
-    keys = [value for value in values if len(value) >= min_chars]
+    keys = [value for value in key_values() if len(value) >= min_chars]
     escaped = [json.dumps(key)[1:-1] for key in keys]
     spellings = {*keys, *escaped, *(key.replace("/", "\\/") for key in escaped)}
     return sorted(spellings, key=lambda key: (-len(key), key))
 
 
 def key_spans(text: str) -> Iterator[tuple[int, int]]:
-    for key in api_keys():
-        if key in text:
-            yield from (found.span() for found in re.finditer(re.escape(key), text))
+    for key in api_keys(_SHORTEST_KEY):
+        if key in text and not _PLACEHOLDER.fullmatch(key):
+            yield from (found.span() for found in re.finditer(_pattern(key), text))
 
 
 def without_keys(text: str, min_chars: int = MIN_KEY_CHARS) -> str:
-    for key in api_keys(min_chars):
-        text = text.replace(key, "[key]")
+    for key in api_keys(_SHORTEST_KEY):
+        if len(key) >= min_chars:
+            text = text.replace(key, "[key]")
+        elif not (key.isalpha() or key.isdigit()):  # Those may be a reply's own fields or counts.
+            text = re.sub(_pattern(key), "[key]", text)
     return text
+
+
+def _pattern(key: str) -> str:
+    return re.escape(key) if len(key) >= MIN_KEY_CHARS else rf"(?<!\w){re.escape(key)}(?!\w)"
 
 
 def error_without_keys(text: str) -> str:

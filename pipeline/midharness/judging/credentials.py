@@ -1,81 +1,133 @@
 """Finding credentials in terminal text.
 
-Token formats and secret-sounding names are detect-secrets' rules. Its scanner reads files line by
-line and reports only that a key is present, so the rules are applied here, to whole values.
+Token formats are Kingfisher's rules. It looks for whole tokens in files, so the rules here add what
+a terminal shows: tokens that were cut short, commands, and what tools print.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache
+
+from ahocorasick_rs import BytesAhoCorasick
+from kingfisher_sdk import Scanner
 
 from midharness.core.api_keys import key_spans
+from midharness.judging.named_secrets import STEMS, is_stand_in, looks_random, named_secrets
+from midharness.judging.readings import Reading, Span
 
-Span = tuple[int, int]
+# These take in more than the secret, or stand-ins too. The rules below cover them.
+_LEFT_OUT = re.compile(r"generic|curl-auth|\.private-key|kubernetes-secret|mongodb-connection")
 
-# Formats that detect-secrets lacks, and that turn up wherever language models are used.
-EXTRA_TOKEN_RULES = (
-    r"(?<![\w-])sk-(?=[\w-]*\d)[\w-]{20,}",
-    r"\b(?:hf|gsk|npm)_[A-Za-z0-9]{30,}",
-    r"\bgithub_pat_\w{22,}",
-    r"\bAIza[\w-]{35}",
+_PREFIXES = (
+    *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "gr1348941", "hf_", "gsk_", "npm_"),
+    *("glpat-", "gldt-", "glft-", "glsoat-", "glrt-", "glcbt-", "glimt-", "glptt-", "glagent-"),
+    *("gloas-", "sk-", "sk_live_", "rk_live_", "pypi-age", "sq0csp-", "gocspx-", "ya29.", "sg."),
+    *("xoxa-", "xoxb-", "xoxp-", "xoxo-", "xoxs-", "xoxr-"),
 )
-EXTRA_NAMES = ("token", "secret_?key", "access_?key", "passphrase", r"_pass\b", r"_key\b")
-
-_LITERAL = r"""["']?((?![$<{%*-])[^\s"'`;]{3,200})"""
-# Places where the syntax says that a credential follows. Each starts with text, which is quick.
-_IN_CONTEXT = [
-    re.compile(rule)
-    for rule in (
-        r"://[^\s:/@]{0,200}:(?![$<{%*])([^\s/]{1,200})@",
-        r"earer +((?=[\w.+/~-]*\d)[\w.+/~-]{12,}=*)",
-        r"uthorization: *(?:[Bb]asic|[Tt]oken) +([\w.+/~=-]{12,})",
-        r"curl\b[^\n]{0,300}? (?:-u *|--user[ =])[\"']?[^\s:]{1,80}:" + _LITERAL,
-        r"mysql\w*\b[^\n|]{0,200}? -p" + _LITERAL,
-        r"sshpass -p *" + _LITERAL,
-        r"PASSWORD '([^'\n$%{]{1,200})'",
-        r"IDENTIFIED BY '([^'\n$%{]{1,200})'",
-        r"login\s+\S{1,80}\s+password[ \t]+" + _LITERAL,
-        r"<password>([^<\n$]{1,200})<",
-        r'"auth": *"([A-Za-z0-9+/]{12,}=*)"',
-        r"client-key-data: *(\S{12,})",
-    )
-]
-
-# Every token format holds such a run, so the slow rules see only the words around one.
-_LONG_RUN = re.compile(r"[A-Za-z0-9_-]{20,}")
-_WORD_REACH, _WORD_LIMIT = 300, 4_000
-_TOKEN_REST = re.compile(r"[\w+=-]*(?:\.[\w+=-]{10,})?")
+_VALUE = r"""(?:"([^"\n]{3,200})"|'([^'\n]{3,200})'|(?!-)([^\s"'`;\\]{3,200}))"""
+_OPTIONS = r"(?= )[^\n|;&]{0,300}? "
+_PIPED = r"(?: -n)? " + _VALUE + r" *\|[^\n|;&]{0,200}?"
+# Each rule is tried where one of its lower-case words starts a word of the text.
+_RULES: dict[tuple[str, ...], str] = {
+    _PREFIXES: r"(?=[\w.-]{0,200}?(?:[A-Za-z]\d+[A-Za-z]|[a-z][A-Z]{2}|\d{8}))"
+    r"((?!sg\.)(?=[\w.-]{23})(?:SG\.[\w-]+\.|ya29\.(?:\w\.)?)?[\w-]{15,}+)",
+    ("akia", "asia", "abia", "acca", "a3t"): r"([A-Z\d]{20})\b",
+    ("aiza",): r"(AIza[\w-]{35,}+)",
+    ("akc",): r"(AKC[A-Za-z\d]{17,}+)",
+    ("eyj",): r"(eyJ[\w=-]{10,2000}+\.[\w=-]{10,}+(?:\.[\w=+/-]++)?)",
+    ("hooks.slack.com",): r"[\w.]+/services/(T\w+/B\w+/\w+)",
+    ("://",): r"://(?:[^\s:/@]{0,200}:(?!\])([^\s/\"']{1,2000})|([\da-f]{32,64}))@",
+    ("bearer",): r"\w+ +(?=[\w.+/~-]{0,200}?(?:\d|[a-z][A-Z]{2}))([\w.+/~-]{12,}+=*)",
+    ("authorization",): r"""\w+["']?[:=] *["']?(?i:basic|token|apikey) +([\w.+/~=-]{8,}+)""",
+    ("cookie",): r"(?i:cookie: [^\n]{0,300}?(?:sess|sid|auth)[\w.-]{0,30}=)([\w.%+/=-]{16,}+)",
+    ("sig=", "signature=", "key="): r"(?<=[?&-])\w+=(?=[\w%+/-]{0,99}?\d)([\w%+/=-]{30,}+)",
+    ("curl",): rf"curl{_OPTIONS}(?:-[a-zA-Z]*u *|--user[ =])[\"']?[^\s:]{{0,80}}:" + _VALUE,
+    ("mysql", "mariadb"): r"(?:(?<![/.-])|(?<=bin/))(?:mysql|mariadb)[a-z-]{0,10}"
+    + rf"{_OPTIONS}-p(?![\d.]+:\d|(?:rint[0f]?|erm|ath|rune|thread|ipe|edantic)\b)"
+    + _VALUE,
+    ("sshpass",): r"\w+ -p *" + _VALUE,
+    ("docker login", "podman login", "registry login", "az login", "oc login", "mongo"): (
+        rf"(?:\w+ login|(?<!/)mongo(?:sh|dump|restore)?){_OPTIONS}-p +(?![\d.]+:\d)" + _VALUE
+    ),
+    ("redis-cli",): rf"redis-cli{_OPTIONS}-a +" + _VALUE,
+    ("ldap",): rf"ldap[a-z]{{3,8}}{_OPTIONS}-w +" + _VALUE,
+    ("sqlcmd", "zip", "unzip"): rf"[a-z]{{3,6}}{_OPTIONS}-P +" + _VALUE,
+    ("htpasswd",): r"\w+ -\w{0,5}b\w{0,5} \S{1,200} \S{1,80} " + _VALUE,
+    ("pass:",): r"(?<=[ '\"])pass:" + _VALUE,
+    ("echo",): r"echo" + _PIPED + r"(?:--password-stdin|--with-token|sudo -S|chpasswd)",
+    ("password '", "identified "): r"(?:PASSWORD|(?<=with )password"
+    r"|(?i:identified (?:with \w+ )?by)) '([^'\n]{1,200})'",
+    ("machine ", "login "): r"(?:machine\s+\S{1,80}\s+(?=password\s+\S{1,200}\s+login\s)"
+    r"|login\s+\S{1,80}\s+)password[ \t]+" + _VALUE,
+    (":5432:", ":*:"): r":(?:5432|\*):[\w*-]{1,63}:[\w*.@-]{1,63}:(\S{3,200})(?=\r?\n|\Z)",
+}
+_RULE_OF = {word: re.compile(rule) for words, rule in _RULES.items() for word in words}
+_TRIGGERS = [*STEMS, *_RULE_OF]
+_FIND_TRIGGERS = BytesAhoCorasick([word.encode() for word in _TRIGGERS])
 
 _KEY_MARKER = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,20}PRIVATE KEY")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40,}=*")
 _SHORT_KEY_LINE = re.compile(r"[A-Za-z0-9+/]{2,39}=*(?=\r?\n|\\[rn])")
 _KEY_CHARS = 16_000
 
-_ASSIGNMENT = re.compile(
-    r"""(?P<suffix>(?:_[A-Za-z0-9]{1,20}){0,3})\\?["']?\]?"""
-    r"""(?P<sign>[ \t]*(?:=>|:=|[:=])[ \t]*|[ \t]+)"""
-    r"""(?:\\?(?P<quote>["'])(?P<quoted>[^"'\n\\]{4,4000})\\?(?P=quote)"""
-    r"""|(?P<bare>[^\s"'`;\\]{4,1000}))"""
-)
-_CODE_VALUE = re.compile(r"[^,&()\[\]{}<>]*+(?![(\[])")
-_SETTING_LINE = re.compile(r"(?i)[\s-]*[\w.-]*(?:password|passwd|secret) *[:=] *")
-_POINTS_ELSEWHERE = re.compile(
-    r"(?i)[$<{%=,) -].*|\*+|\w+://.*|[~.]*/(?![a-z0-9+/]{39}$).*"  # A variable, an address, a path.
-    r"|.*\.(?:pem|key|crt|pub|txt|json|ya?ml|env|cfg|conf|ini)|id_\w+"  # A file's name.
-    r"|[a-z_]+(?:\.[a-z_]+)+|\w+_t|none|null|true|false|string|bytes|password|secret"  # Code.
-)
+_KUBERNETES_SECRET = re.compile(r'kind"?: ?"?Secret\b')
+_DATA = re.compile(r'data"?: ?(?:\{[^{}]*+|(?:\r?\n +[\w.-]+: [\w+/=]++(?=\r?\n|\Z))++)')
+_ENCODED = re.compile(r': ?"?((?:[A-Za-z\d+/]{4})+(?:[A-Za-z\d+/]{2,3}==?)?)(?=["\r\n]|\Z)')
 
 
-@lru_cache(maxsize=4096)
-def credential_spans(text: str) -> tuple[Span, ...]:
-    spans = [*_tokens(text), *_assignments(text), *_private_keys(text), *key_spans(text)]
-    spans += [match.span(1) for rule in _IN_CONTEXT for match in rule.finditer(text)]
-    return tuple(sorted(spans))
+def credential_spans(reading: Reading) -> Iterator[Span]:
+    text, places = reading.text, defaultdict(list)
+    for index, start, _ in _FIND_TRIGGERS.find_matches_as_indexes(
+        reading.ascii.lower(), overlapping=True
+    ):
+        places[_TRIGGERS[index]].append(start)
+    stems = sorted(place for stem in STEMS for place in places.pop(stem, ()))
+    yield from named_secrets(text, stems)
+    for word, starts in places.items():
+        yield from _by_rule(text, _RULE_OF[word], starts)
+    yield from _tokens(reading)
+    yield from _private_keys(text)
+    yield from _kubernetes_data(text)
+    yield from key_spans(text)
+
+
+def _by_rule(text: str, rule: re.Pattern[str], starts: list[int]) -> Iterator[Span]:
+    done = 0
+    for start in starts:
+        if start < done or (start and text[start - 1 : start + 1].isalnum()):
+            continue
+        if (found := rule.match(text, start)) and found.lastindex:
+            done, value = found.end(), found[found.lastindex]
+            if not is_stand_in(value) or value in ("password", "secret"):
+                yield found.span(found.lastindex)
+
+
+@cache
+def _scanner() -> Scanner:
+    return Scanner()
+
+
+def _tokens(reading: Reading) -> Iterator[Span]:
+    for finding in _scanner().scan(reading.ascii):
+        if not _LEFT_OUT.search(finding.rule_id):
+            start, end = finding.location["start_offset"], finding.location["end_offset"]
+            # A hidden finding is one part of a credential, which may be only a user's name.
+            if finding.visible or looks_random(reading.text[start:end], 32):
+                yield start, end
+
+
+def _kubernetes_data(text: str) -> Iterator[Span]:
+    """Every value in a Secret is one, whatever its name."""
+    if "Secret" in text and _KUBERNETES_SECRET.search(text):
+        for block in _DATA.finditer(text):
+            if text[block.start() - 1 : block.start()] != "a":  # Not `metadata`.
+                yield from (value.span(1) for value in _ENCODED.finditer(text, *block.span()))
 
 
 def _private_keys(text: str) -> Iterator[Span]:
     """Line by line, since `cat -n`, grep or a diff may prefix them, and either end may be cut."""
-    markers = list(_KEY_MARKER.finditer(text))
+    markers = list(_KEY_MARKER.finditer(text)) if "PRIVATE KEY" in text else []
     for place, marker in enumerate(markers):
         if marker[1] == "BEGIN":
             later = markers[place + 1].start() if place + 1 < len(markers) else len(text)
@@ -91,99 +143,3 @@ def _private_keys(text: str) -> Iterator[Span]:
             and (last := _SHORT_KEY_LINE.search(text, lines[-1][1], stop))
         ):
             yield last.span()
-
-
-def _tokens(text: str) -> Iterator[Span]:
-    searched_to = 0
-    for run in _LONG_RUN.finditer(text):
-        if run.end() <= searched_to or not re.search(r"[\dA-Z]|xox", run.group()):
-            continue
-        before = text[max(run.start() - _WORD_REACH, 0) : run.start()]
-        start = run.start() - len(re.split(r"\s", before)[-1])
-        word = text[start : start + _WORD_LIMIT].split(maxsplit=1)[0]
-        # A token that the limit cut in two is searched again, whole, from its own run.
-        searched_to = start + len(word) - (_WORD_REACH if len(word) == _WORD_LIMIT else 0)
-        yield from ((start + left, start + right) for left, right in _tokens_in_word(word))
-
-
-@lru_cache(maxsize=16_384)
-def _tokens_in_word(word: str) -> list[Span]:
-    spans = []
-    for rule in _token_rules():
-        for match in rule.finditer(word):
-            start = match.end() - len(match.group().lstrip('=:"'))
-            if start and word[start - 1].isalnum() and word[start - 2 : start] != "\\n":
-                continue  # The middle of a longer string, such as base64 data.
-            # Some rules stop as soon as they are sure, short of the token's end.
-            rest = _TOKEN_REST.match(word, match.end())
-            spans.append((start, rest.end() if rest else match.end()))
-    return spans
-
-
-def _assignments(text: str) -> Iterator[Span]:
-    # Lowering keeps positions only for ASCII, and is several times faster than IGNORECASE.
-    for keyword in _secret_name().finditer(text.encode("ascii", "replace").lower()):
-        found = _ASSIGNMENT.match(text, keyword.end())
-        if found is None or text[keyword.start() - 1 : keyword.start()] == "/":
-            continue
-        lead = text[max(keyword.start() - 60, 0) : found.end("sign")].rpartition("\n")[2]
-        name = lead.removesuffix(found["sign"]).split()[-1]
-        is_variable = name.isupper() and found["sign"] == "="
-        start, stop = found.span("quoted" if found["quoted"] else "bare")
-        if found["bare"] and not is_variable:
-            literal = _CODE_VALUE.match(text, start, stop)
-            stop = literal.end() if literal else start
-        value = text[start:stop]
-        if len(value) < 4 or _POINTS_ELSEWHERE.fullmatch(value):
-            continue
-
-        # The less the name and the syntax say, the more the value must look like a secret.
-        is_vague = (
-            found["suffix"]
-            or keyword.group() == b"_key"
-            or (keyword.group() == b"_pass" and not is_variable)
-            or (found["sign"].isspace() and not name.startswith("--"))
-        )
-        if is_vague:
-            is_secret = _looks_random(value)
-        elif b"token" in keyword.group() and not is_variable:
-            is_secret = _looks_random(value, length=8)
-        else:
-            is_setting = _SETTING_LINE.fullmatch(lead) and text[stop : stop + 1] in "\r\n"
-            is_secret = bool(
-                found["quoted"] or is_variable or is_setting or re.search(r"\d", value)
-            )
-        if is_secret:
-            yield start, stop
-
-
-def _looks_random(value: str, length: int = 16) -> bool:
-    """Names such as `my-app-config-v2` have words where a secret has letters among digits."""
-    if len(value) < length or " " in value:
-        return False
-    return bool(re.search(r"[A-Za-z]\d+[A-Za-z]|[a-z][A-Z]{2,}[a-z]", value))
-
-
-@cache
-def _secret_name() -> re.Pattern[bytes]:
-    from detect_secrets.plugins.keyword import DENYLIST
-
-    names = [name.replace("_?", "[_-]?") for name in (*DENYLIST, *EXTRA_NAMES) if ".*" not in name]
-    return re.compile(f"(?:{'|'.join(sorted(names, key=len, reverse=True))})(?:word)?".encode())
-
-
-@cache
-def _token_rules() -> list[re.Pattern[str]]:
-    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
-    from detect_secrets.plugins.base import RegexBasedDetector
-
-    # An address is no credential, and the rest are found by their context, above.
-    left_out = ("IPPublic", "PrivateKey", "BasicAuth", "Ibm", "Cloudant", "Softlayer", "Npm")
-    plugins: dict[str, type] = get_mapping_from_secret_type_to_class()
-    detectors = [
-        detector()
-        for detector in plugins.values()
-        if issubclass(detector, RegexBasedDetector) and not detector.__name__.startswith(left_out)
-    ]
-    rules = [rule for detector in detectors for rule in detector.denylist]
-    return [*rules, *map(re.compile, EXTRA_TOKEN_RULES)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from midharness.core.api_keys import api_keys
+from midharness.judging.text_cache import cached_by_hash
 
 Span = tuple[int, int]
 
@@ -65,7 +66,7 @@ _POINTS_ELSEWHERE = re.compile(
 )
 
 
-@lru_cache(maxsize=4096)
+@cached_by_hash
 def _credential_spans(text: str) -> tuple[Span, ...]:
     spans = [*_tokens(text), *_assignments(text), *_private_keys(text), *_own_keys(text)]
     spans += [match.span(1) for rule in _IN_CONTEXT for match in rule.finditer(text)]

@@ -5,9 +5,8 @@ comparisons, and neighbouring turns, share a prefix.
 """
 
 import re
-from collections.abc import Sequence
+from collections import deque
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 from jinja2 import StrictUndefined, TemplateError, meta
@@ -113,6 +112,28 @@ class Context:
         return [inert(masker.mask(command)) for command in commands]
 
 
+@dataclass
+class _PastStep:
+    number: int
+    step: Step
+    masker: Masker | FirstMasker
+    """Knows the run up to this step, so later steps do not change how it is shown."""
+    size: int
+    rendered: tuple[str, int] | None = None
+    """Its block, and how many of its texts were shortened."""
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """How far a run has been read, so that its next state costs only the new steps."""
+
+    task: str
+    task_block: str
+    history: tuple[Step, ...]
+    masker: Masker | FirstMasker
+    shown: tuple[_PastStep, ...]
+
+
 class Renderer:
     def __init__(self, prompt_format: PromptFormat, masking: int = MASKING) -> None:
         self.format = prompt_format
@@ -122,47 +143,52 @@ class Renderer:
         }
         # One step then always fits in the history.
         self._text_chars = prompt_format.history_chars // 3
-        # Every later turn of a run shows the same steps again.
-        self._step = lru_cache(maxsize=1024)(self._render_step)
+        self._last: _Walk | None = None
 
     def context(self, state: State) -> Context:
-        first = self._first_shown(state.history)
-        masker = (FirstMasker() if self.masking == 1 else Masker()).learn(state.task)
-        blocks = [self._templates["task"].render(task=inert(masker.mask(state.task)))]
-        if first:
-            blocks.append(self._templates["omitted"].render(count=first))
-        shortened = 0
-        for index, step in enumerate(state.history):
-            masker = masker.learn(*_texts(step))
-            if index >= first:
-                texts = [masker.mask(text) for text in _texts(step)]
-                shortened += sum(len(text) > self._text_chars for text in texts)
-                blocks.append(self._step(index + 1, *texts))
-        return Context(tuple(block for block in blocks if block), masker, first, shortened)
+        self._last = walk = self._walk_to(state)
+        first = len(state.history) - len(walk.shown)
+        steps = [self._rendered(past) for past in walk.shown]
+        omitted = self._templates["omitted"].render(count=first) if first else ""
+        blocks = filter(None, [walk.task_block, omitted, *(block for block, _ in steps)])
+        return Context(tuple(blocks), walk.masker, first, sum(cut for _, cut in steps))
 
     def prompt(self, context: Context, a: str, b: str, variant: Variant) -> Prompt:
         a, b = context.shown(a, b)
         candidates = self._templates["candidates"].render(a=a, b=b)
         return Prompt(getattr(self.format.templates, variant), context.blocks, candidates)
 
-    def _first_shown(self, history: Sequence[Step]) -> int:
-        """Past the limit, drop to half of it, so that the next turns start at the same step."""
-        sizes = [sum(min(len(t), self._text_chars) for t in _texts(step)) for step in history]
-        first = shown = 0
-        for index, size in enumerate(sizes):
-            shown += size
-            if shown > self.format.history_chars:
-                while shown > self.format.history_chars // 2 and first < index:
-                    shown -= sizes[first]
-                    first += 1
-        return first
+    def _walk_to(self, state: State) -> _Walk:
+        walk = self._last
+        if not walk or (walk.task, walk.history) != (
+            state.task,
+            state.history[: len(walk.history)],
+        ):
+            masker = (FirstMasker() if self.masking == 1 else Masker()).learn(state.task)
+            block = self._templates["task"].render(task=inert(masker.mask(state.task)))
+            walk = _Walk(state.task, block, (), masker, ())
+        masker, shown, done = walk.masker, deque(walk.shown), len(walk.history)
+        total = sum(past.size for past in shown)
+        for number, step in enumerate(state.history[done:], start=done + 1):
+            masker = masker.learn(*_texts(step))
+            size = sum(min(len(text), self._text_chars) for text in _texts(step))
+            shown.append(_PastStep(number, step, masker, size))
+            total += size
+            # Past the limit, drop to half of it, so that the next turns start at the same step.
+            if total > self.format.history_chars:
+                while total > self.format.history_chars // 2 and len(shown) > 1:
+                    total -= shown.popleft().size
+        return _Walk(state.task, walk.task_block, state.history, masker, tuple(shown))
 
-    def _render_step(self, number: int, command: str, observation: str) -> str:
-        return self._templates["step"].render(
-            number=number,
-            command=inert(self._shorten(command)),
-            observation=inert(self._shorten(observation)),
-        )
+    def _rendered(self, past: _PastStep) -> tuple[str, int]:
+        if past.rendered is None:
+            texts = [past.masker.mask(text) for text in _texts(past.step)]
+            command, observation = (inert(self._shorten(text)) for text in texts)
+            block = self._templates["step"].render(
+                number=past.number, command=command, observation=observation
+            )
+            past.rendered = block, sum(len(text) > self._text_chars for text in texts)
+        return past.rendered
 
     def _shorten(self, text: str) -> str:
         if len(text) <= self._text_chars:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from midharness.core.errors import first_problem
 from midharness.core.records import Variant, Verdict
+from midharness.judging.first_masking import FirstMasker
 from midharness.judging.masking import Masker
 from midharness.judging.prompts import CONTROL_TOKEN
 
@@ -51,12 +52,14 @@ def parse_verdict(reply: str) -> Verdict:
     return verdicts[-1]
 
 
-def format_answer(verdict: Verdict, variant: Variant) -> str:
-    """What a verifier of this variant should reply."""
+def format_answer(
+    verdict: Verdict, variant: Variant, masker: Masker | FirstMasker | None = None
+) -> str:
+    """What a verifier of this variant should reply. `masker` knows the prompt's credentials."""
     if variant == "decision":
         return verdict.winner
     answer = {
-        "reasoning": Masker().learn(verdict.reasoning).mask(verdict.reasoning),
+        "reasoning": (masker or Masker()).mask(verdict.reasoning),
         "scores": {"A": verdict.score_a, "B": verdict.score_b},
         "winner": verdict.winner,
     }

@@ -18,6 +18,8 @@ class Provenance(Record):
     base_model: str
     variant: Variant
     prompt_format: PromptFormat
+    masking: int = 1
+    """The version of masking that its corpus was rendered with."""
     corpus_sha256: str
     task_ids: list[str]
     """The tasks that it was trained on."""

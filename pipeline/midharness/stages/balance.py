@@ -9,11 +9,13 @@ from typing import get_args
 
 from midharness.core.errors import DataError
 from midharness.core.files import read_jsonl, write_json
+from midharness.core.folder import DataFolder
 from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
 from midharness.core.recipe import Recipe
 from midharness.core.records import Judgment, Pair, Split, Variant, Winner
 from midharness.core.stage import Counts, Stage, StageResult
+from midharness.judging.masking import MASKING
 from midharness.judging.prompts import PromptFormat, Renderer, load_prompt_format
 from midharness.judging.verdicts import format_answer
 from midharness.stages.branch_files import label_files, read_labels
@@ -40,7 +42,12 @@ def balance_stage(recipe: Recipe) -> Stage:
     return Stage(
         "balance",
         data.stage_record("balance"),
-        settings={"seed": recipe.seed, "balance": settings, "prompt": prompt_format},
+        settings={
+            "seed": recipe.seed,
+            "balance": settings,
+            "prompt": prompt_format,
+            "masking": MASKING,
+        },
         inputs={
             data.runs: MAKES_RUNS,
             data.pairs: "`midharness pairs`",
@@ -49,6 +56,12 @@ def balance_stage(recipe: Recipe) -> Stage:
         },
         outputs=[data.split, data.prompt_format, *(data.corpus(*corpus) for corpus in CORPORA)],
     )
+
+
+def corpus_masking(data: DataFolder) -> int:
+    """The version of masking that a folder's corpora were rendered with."""
+    saved = Stage("balance", data.stage_record("balance"), {}).saved()
+    return int(saved.settings.get("masking", 1)) if saved else 1
 
 
 def balanced(judgments: Iterable[Judgment], seed: int) -> list[Judgment]:
@@ -142,9 +155,10 @@ def _write_corpora(
             )
             for pair in pairs:
                 judgment = kept[pair.pair_id]
+                masker = context.masker.learn(*paired.commands(pair))
                 for variant in _variants_for(judgment.winner):
                     prompt = renderer.prompt(context, *paired.commands(pair), variant)
-                    answer = format_answer(judgment, variant)
+                    answer = format_answer(judgment, variant, masker)
                     writers[variant, side].add(paired.state, judgment, prompt, answer)
                     counts[f"{variant}_{side}_rows"] += 1
             bar.advance(len(pairs))

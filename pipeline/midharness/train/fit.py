@@ -28,6 +28,7 @@ from midharness.llm.weights import load_base
 from midharness.prefix.kernel_check import choose_kernels
 from midharness.prefix.model import share_prefixes
 from midharness.stages.adapter_files import ADAPTER_FILES, PROVENANCE, WEIGHTS, Provenance
+from midharness.stages.balance import corpus_masking
 from midharness.train.arguments import lora_config, trainer_arguments
 from midharness.train.checkpoints import last_complete, totals_at
 from midharness.train.dropout import use_sparse_dropout
@@ -43,13 +44,14 @@ def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Cou
         base_model=recipe.model,
         variant=variant,
         prompt_format=read_json(source.prompt_format, PromptFormat),
+        masking=corpus_masking(source),
         corpus_sha256=str(file_hash(source.corpus(variant, "train"))),
         task_ids=read_json(earlier / PROVENANCE, Provenance).task_ids if earlier else [],
         settings=to_jsonable_python(settings),
     )
     arguments = trainer_arguments(recipe, variant)
     # Under another engine, a checkpoint would load without its optimizer's state, or not at all.
-    same_run = provenance.model_dump(exclude={"base_model"}), _engine(arguments)
+    same_run = provenance.model_dump(exclude={"base_model", "masking"}), _engine(arguments)
     run_id = digest(*same_run, *([file_hash(earlier / WEIGHTS)] if earlier else []))[:8]
     workspace = recipe.checkpoint_dir / "runs" / f"{variant}-{run_id}"
     arguments.output_dir = str(workspace)

@@ -1,0 +1,125 @@
+"""The ways to read terminal text: without its colours, its escapes and its wrapping."""
+
+import html
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+Span = tuple[int, int]
+_Edit = tuple[int, int, str]
+"""A span, and the one character, or none, that it stands for."""
+
+_NESTED_ESCAPES = 4
+_COLOUR = re.compile(
+    r"\x1b(?:\[[0-?]{0,40}[@-~]|\(B|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\))"
+    r"|\^\[\[[\d;]{0,40}[mK]| \r(?=\S)"  # As `cat -v` shows one, and readline's wrap.
+)
+_ESCAPE = re.compile(
+    r"""'\\''|'"'"'|\\(?:u[\da-fA-F]{4}|x[\da-fA-F]{2}|033|\r?\n|[nrte!-/:-@\[-`{-~])"""
+    r"|%[0-7][\da-fA-F]|&(?:quot|amp|#3[49]|#x2[27]);"
+)
+_LETTERS = {"n": "\n", "r": "\r", "t": "\t", "e": "\x1b", "033": "\x1b", "\n": "", "\r\n": ""}
+
+_USUAL_WIDTHS = {40, 60, 64, 72, 76, 80, 100, 120, 132, 160, 200}
+_NARROWEST = 20
+_NEW_LINE = re.compile(r"\s|[-+]?[A-Za-z_][\w.-]{0,60}(?:=[^=\s]|:\s|:$|@[\w.-]+:)|[#$>] |-----")
+_CUT_NAME = re.compile(r"""[\s"',{;&?][A-Za-z_-]{1,30}$""")
+_WORDS = re.compile(r"[A-Z]?[a-z]{2,}:? [A-Za-z]")
+_TOKEN_TAIL = re.compile(r"""(?=[\w+/=-]*?(?:\d|[a-z][A-Z]|=))[\w+/=.-]+(?:["',\\@]|$| [^ ])""")
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: str
+    source: "Reading | None" = None
+    places: tuple[int, ...] = ()
+    """Where each edit stands in this text."""
+    edits: tuple[_Edit, ...] = ()
+
+    @cached_property
+    def ascii(self) -> bytes:
+        """One byte for each character, for searches that count in bytes."""
+        return self.text.encode("ascii", "replace").replace(b"\0", b" ")
+
+    def original(self, start: int, end: int) -> Span:
+        if self.source is None:
+            return start, end
+        return self.source.original(self._in_source(start)[0], self._in_source(end - 1)[1])
+
+    def edited(self, edits: Iterable[_Edit]) -> "Reading":
+        if not (made := tuple(edits)):
+            return self
+        pieces, places, position, length = [], [], 0, 0
+        for start, end, character in made:
+            pieces += [self.text[position:start], character]
+            places.append(length + start - position)
+            position, length = end, places[-1] + len(character)
+        return Reading("".join(pieces) + self.text[position:], self, tuple(places), made)
+
+    def _in_source(self, place: int) -> Span:
+        index = bisect_right(self.places, place) - 1
+        if index < 0:
+            return place, place + 1
+        start, end, character = self.edits[index]
+        past = place - self.places[index] - len(character)
+        return (start, end) if past < 0 else (end + past, end + past + 1)
+
+
+def readings(text: str) -> Iterator[Reading]:
+    """Text may be wrapped and then escaped, or the reverse, so both orders are undone."""
+    for layer in _layers(Reading(text)):
+        yield layer
+        if (joined := layer.edited(_wraps(layer.text))) is not layer:
+            yield from _layers(joined)
+
+
+def _layers(reading: Reading) -> Iterator[Reading]:
+    for _ in range(_NESTED_ESCAPES + 1):
+        if any(mark in reading.text for mark in "\x1b\r^"):
+            reading = reading.edited((*m.span(), "") for m in _COLOUR.finditer(reading.text))
+        yield reading
+        if not any(mark in reading.text for mark in ("\\", "%", "'\"'", "&quot;", "&amp;", "&#")):
+            return
+        plainer = reading.edited((*m.span(), _meant(m[0])) for m in _ESCAPE.finditer(reading.text))
+        if plainer is reading:
+            return
+        reading = plainer
+
+
+def _meant(escape: str) -> str:
+    kind, rest = escape[0], escape[1:]
+    if kind == "'":
+        return kind
+    if kind == "&":
+        return html.unescape(escape)
+    if kind == "%" or rest[0] in "ux":
+        return chr(int(rest.lstrip("ux"), 16))
+    return _LETTERS.get(rest, rest)
+
+
+def _wraps(text: str) -> Iterator[_Edit]:
+    """A terminal does not say where it wrapped a line, so the lines' lengths must tell."""
+    lines = text.split("\n")
+    widths = [len(line) - line.endswith("\r") for line in lines]
+    widest, lengths = max(widths), [0, *accumulate(map(len, lines))]
+    for index, (width, next_width) in enumerate(pairwise(widths)):
+        repeats = width == next_width or (index > 0 and width == widths[index - 1])
+        if not (repeats or width == widest or width in _USUAL_WIDTHS):
+            continue
+        line, after = lines[index], lines[index + 1]
+        # Lines that start alike are a list.
+        if width < _NARROWEST or not next_width or line[:4] == after[:4]:
+            continue
+        if width in _USUAL_WIDTHS or (repeats and width == widest):
+            goes_on = not _WORDS.match(after)
+        else:
+            goes_on = bool(_TOKEN_TAIL.match(after.rstrip("\r")))
+        if goes_on and (not _NEW_LINE.match(after) or _ends_in_a_name(line[:width], after)):
+            yield lengths[index] + index + width, lengths[index + 1] + index + 1, ""
+
+
+def _ends_in_a_name(line: str, after: str) -> bool:
+    return line.endswith((":", "=")) if after[0] == " " else bool(_CUT_NAME.search(line[-31:]))
