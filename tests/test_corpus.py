@@ -10,7 +10,7 @@ from midharness.core.errors import DataError
 from midharness.core.files import file_hash, read_jsonl, write_jsonl
 from midharness.core.records import Pair, Run, Step
 from midharness.judging.verdicts import parse_verdict
-from midharness.stages.balance import CORPORA, balance, balanced
+from midharness.stages.balance import CORPORA, balance, balanced, corpus_masking
 from midharness.stages.importing import import_runs
 from midharness.stages.judge import judge
 from midharness.stages.pairs import paired_runs, pairs
@@ -219,3 +219,17 @@ def test_min_gap_leaves_out_close_judgments_but_no_task(make_recipe):
     assert counts["below_min_gap"] == len(close) == 45 and not kept & close
     assert len(kept) == 120 - 45 - counts["dropped_to_balance"]
     assert len(read_split(recipe.data.split)) == 6
+
+
+def test_a_corpus_of_the_first_masking_is_rendered_again_to_the_same_bytes(make_recipe):
+    recipe = with_corpus(make_recipe(), made_up_runs(tasks=12))
+    path = recipe.data.stage_record("balance")
+    record = json.loads(path.read_text())
+    del record["settings"]["masking"]
+    path.write_text(json.dumps(record))
+    assert corpus_masking(recipe.data) == 1
+
+    assert balance(recipe).seconds is not None
+
+    assert corpus_masking(recipe.data) == 2
+    assert json.loads(path.read_text())["outputs"] == record["outputs"]

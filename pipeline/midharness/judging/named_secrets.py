@@ -53,7 +53,8 @@ _SETTER = re.compile(r"""(?i)(?:define|env|get|put|set|property|setdefault)\( ?[
 
 _STAND_IN = re.compile(
     r"\$(?:[({].*|[A-Z_\d]+\b.*|[a-z_]+\d?\b.*|[A-Za-z_:]+)|%(?:[sdrq]\b.*|\(.*|\w+%)"  # Variables.
-    r"|\{.*\}.*|\{\{.*|<[\w -]*(?:>.*)?|<<.*|[(\[][A-Za-z _-]*[)\]]?|[*.x#_=X-]+|.*\*{4}.*|\w{2,4}[_-][*.]{3}"
+    r"|\{.*\}.*|\{\{.*|<[\w -]*(?:>.*)?|<<.*|[(\[][A-Za-z _-]*[)\]]?|[*.x#_=X-]+"
+    r"|.*\*{4}.*|\w{2,4}[_-][*.]{3}"  # Hidden already.
     r"|--?[a-z][a-z-]*(?:=.*)?|\w+://.*|[~.]*/[\w.-]*(?:/[\w.*-]*)*|arn:.*"  # Options and places.
     r"|(?i:\S*\.(?:pem|key|crt|pub|txt|json|ya?ml|env|cfg|conf|ini|py|sh)|id_[a-z]+\d*"
     r"|none|null|true|false|undefined|string|bytes|bool|password|secret|token|required|optional"
