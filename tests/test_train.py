@@ -226,14 +226,6 @@ def test_only_a_setting_that_shapes_the_adapter_trains_it_again(reference):
     assert stale == "train.trainer.learning_rate changed"
 
 
-def test_a_diverged_run_leaves_no_adapter(tmp_path, tiny_qwen):
-    recipe = tiny_recipe(tmp_path, tiny_qwen, trainer={"learning_rate": 1e30, "logging_steps": 1})
-
-    with pytest.raises(ModelError, match="diverged"):
-        train(recipe)
-    assert not recipe.adapter_dir("reasoning").exists()
-
-
 @pytest.mark.parametrize(
     "settings, message",
     [

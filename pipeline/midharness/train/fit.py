@@ -17,12 +17,13 @@ from transformers import PrinterCallback, TrainerCallback
 from trl.trainer.sft_config import SFTConfig
 
 from midharness.core.allocator import keep_freed_memory
-from midharness.core.files import atomic, file_hash, read_json, remove, write_json, write_text
+from midharness.core.files import file_hash, read_json, remove, write_json, write_text
 from midharness.core.ids import digest
 from midharness.core.progress import Bar, console, progress_bar
 from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
 from midharness.core.stage import Counts
+from midharness.core.user_files import replacing
 from midharness.judging.prompts import PromptFormat
 from midharness.llm.weights import load_base
 from midharness.prefix.kernel_check import choose_kernels
@@ -55,7 +56,11 @@ def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Cou
     run_id = digest(*same_run, *([file_hash(earlier / WEIGHTS)] if earlier else []))[:8]
     workspace = recipe.checkpoint_dir / "runs" / f"{variant}-{run_id}"
     arguments.output_dir = str(workspace)
-    job = Job.plan(recipe, variant, arguments, workspace / "scratch")
+    # Some trackers upload the trainer's whole folder, so the corpus is unpacked elsewhere.
+    scratch = workspace.with_suffix(".scratch")
+    if arguments.process_index == 0:
+        remove(workspace / "scratch")  # Where a run of 0.1.0 left it.
+    job = Job.plan(recipe, variant, arguments, scratch)
 
     trainer = build_trainer(recipe, job, arguments, earlier)
     if arguments.use_cpu:
@@ -69,7 +74,7 @@ def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Cou
         if resume := last_complete(workspace):
             trainer.totals.update(totals_at(resume))
         metrics = trainer.train(resume_from_checkpoint=str(resume) if resume else None).metrics
-    trainer.save_model(str(workspace / "scratch"))
+    trainer.save_model(str(scratch))
     totals = trainer.totals
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     counts = {
@@ -84,13 +89,14 @@ def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Cou
     if trainer.is_world_process_zero():
         tasks = sorted({*provenance.task_ids, *job.examples.column("task_id")})
         results = {**metrics, **counts, "too_long": job.examples.too_long}
-        with atomic(recipe.adapter_dir(variant)) as folder:
-            folder.mkdir()
+        record = recipe.checkpoint_record(f"train-{variant}")
+        with replacing(recipe.adapter_dir(variant), record) as folder:
             for name in ADAPTER_FILES:
-                (workspace / "scratch" / name).rename(folder / name)
+                (scratch / name).rename(folder / name)
             write_json(folder / PROVENANCE, provenance.model_copy(update={"task_ids": tasks}))
             write_text(folder / "train_results.json", json.dumps(results, indent=2))
             trainer.state.save_to_json(str(folder / "trainer_state.json"))
+        remove(scratch)
         _tidy(workspace, recipe.train.trainer_settings(variant))
         if "wandb" in (arguments.report_to or ()):
             import wandb
@@ -157,7 +163,8 @@ def _description(job: Job, arguments: SFTConfig) -> str:
 
 def _tidy(workspace: Path, chosen: Mapping[str, object]) -> None:
     """Checkpoints are for resuming, unless the recipe asks for some number to be kept."""
-    remove(workspace / "scratch" if "save_total_limit" in chosen else workspace)
+    if "save_total_limit" not in chosen:
+        remove(workspace)
     if not any(workspace.parent.iterdir()):
         workspace.parent.rmdir()
 
