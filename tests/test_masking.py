@@ -84,6 +84,8 @@ BESIDE_A_NAME = [
     "password: ${DB_PASSWORD:-@}",
 ]
 TOKENS = [
+    *(f"M{made_up(23)}.{made_up(6)}.7{made_up(26)}", f"123456789:{made_up(35)}"),
+    made_up(32, HEX) + "-us12",
     *(GITHUB, "sk-ant-api03-" + made_up(95), "ya29." + made_up(150), "hvs." + made_up(95)),
     *("dop_v1_" + made_up(64, HEX), "dckr_pat_" + made_up(27), "glpat-" + made_up(20)),
     *(f"SG.{made_up(22)}.{made_up(43)}", "sk_live_" + made_up(24), "pypi-AgE" + made_up(90)),
@@ -153,6 +155,16 @@ def test_a_wrapped_secret_keeps_its_number_and_its_neighbours(width):
 
     assert masker.mask(wrapped(text, width)) == "A=1\nSESSION_TOKEN=[credential 1]\nHOME=/root"
     assert masker.mask(f"use {LONG}") == "use [credential 1]"
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_the_lines_around_a_disguised_secret_stay(disguise):
+    around = "".join(f"line {n}\n" for n in range(200))
+
+    shown = masked(f"{around}{DISGUISES[disguise](f'DB_PASSWORD={LONG}')}\n{around}" * 2)
+
+    assert shown.count(around) == 4 and shown.count("[credential 1]") == 2
+    assert len(shown) < 4 * len(around) + 500
 
 
 def test_every_known_value_is_followed_however_it_is_spelled():

@@ -34,7 +34,7 @@ _RULES: dict[tuple[str, ...], str] = {
     r"((?!sg\.)(?=[\w.-]{23})(?:SG\.[\w-]+\.|ya29\.(?:\w\.)?)?[\w-]{15,}+)",
     ("akia", "asia", "abia", "acca", "a3t"): r"([A-Z\d]{20})\b",
     ("aiza",): r"(AIza[\w-]{35,}+)",
-    ("akc",): r"(AKC[A-Za-z\d]{17,}+)",
+    ("akc", "ap6"): r"(?<![+/])(A(?:KC|P6)[A-Za-z\d]{17,}+)(?![+/]|\r?\n[\w+/]{60})",
     ("eyj",): r"(eyJ[\w=-]{10,2000}+\.[\w=-]{10,}+(?:\.[\w=+/-]++)?)",
     ("hooks.slack.com",): r"[\w.]+/services/(T\w+/B\w+/\w+)",
     ("://",): r"://(?:[^\s:/@]{0,200}:(?!\])([^\s/\"']{1,2000})|([\da-f]{32,64}))@",
@@ -66,6 +66,14 @@ _RULE_OF = {word: re.compile(rule) for words, rule in _RULES.items() for word in
 _TRIGGERS = [*STEMS, *_RULE_OF]
 _FIND_TRIGGERS = BytesAhoCorasick([word.encode() for word in _TRIGGERS])
 
+# Bots' tokens at Discord and Telegram, and Mailchimp's keys. Each is sought by its punctuation,
+# which is quick, and starts so many characters earlier.
+_BY_PUNCTUATION = {
+    re.compile(r"\.(?<=[\w-]{24}\.)[\w-]{6}\.(?=[\w-]{0,26}\d)[\w-]{27,38}(?![\w.-])"): 24,
+    re.compile(r":(?<=\d{8}:)[\w-]{35}(?![\w-])"): 8,
+    re.compile(r"-us(?<=[\da-z]{32}-us)\d\d?\b"): 32,
+}
+
 _KEY_MARKER = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,20}PRIVATE KEY")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40,}=*")
 _SHORT_KEY_LINE = re.compile(r"[A-Za-z0-9+/]{2,39}=*(?=\r?\n|\\[rn])")
@@ -86,6 +94,8 @@ def credential_spans(reading: Reading) -> Iterator[Span]:
     yield from named_secrets(text, stems)
     for word, starts in places.items():
         yield from _by_rule(text, _RULE_OF[word], starts)
+    for rule, earlier in _BY_PUNCTUATION.items():
+        yield from ((found.start() - earlier, found.end()) for found in rule.finditer(text))
     yield from _tokens(reading)
     yield from _private_keys(text)
     yield from _kubernetes_data(text)

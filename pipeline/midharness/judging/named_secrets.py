@@ -41,7 +41,7 @@ _SIGN = re.compile(
 _QUOTED = re.compile(
     r"""[$b]?(?:"((?:[^"\\\n]|\\.){0,20000}+)"|'((?:'\\''|'"'"'|''|[^'\n]){0,20000}+)')"""
 )
-_UNQUOTED = r"""(?:[^\s"'`\\]|\\[^nrt"'\\\r\n]|["'](?=\w))"""
+_UNQUOTED = r"""(?:[^\s"'`\\]|\\[^nrt"'\\\r\n]|["'`](?=\w))"""
 # A value is judged by its start, or a long word full of names would be read once for each.
 _BARE = re.compile(rf"""["']?({_UNQUOTED}{{1,200}}+)""")
 _NEXT_FIELD = re.compile(r"[,;&][\w. -]{1,40}=(?!=|$)|&&|\|\||</")
@@ -52,8 +52,9 @@ _LINE_END = re.compile(r'[ \t]{0,80}(?:[\r\n]|\Z)|[ \t]{1,80}#|"[,}]')
 _SETTER = re.compile(r"""(?i)(?:define|env|get|put|set|property|setdefault)\( ?["']$""")
 
 _STAND_IN = re.compile(
-    r"\$(?:[({].*|[A-Z_\d]+\b.*|[a-z_]+\d?\b.*|[A-Za-z_:]+)|%(?:[sdrq]\b.*|\(.*|\w+%)"  # Variables.
-    r"|\{.*\}.*|\{\{.*|<[\w -]*(?:>.*)?|<<.*|[(\[][A-Za-z _-]*[)\]]?|[*.x#_=X-]+"
+    r"\$(?:[({].*|(?:\d|[A-Z_][A-Z_\d]*|[a-z_]+\d?)\b.*|[A-Za-z_:]+)"  # Variables.
+    r"|%(?:[sdrq]\b.*|\(.*|\w+%)"
+    r"|\{.*\}(?!\w).*|\{\{.*|<[\w -]*>.*|<<.*|[<(\[][A-Za-z _-]*[)\]]?|[*.x#_=X-]+"
     r"|.*\*{4}.*|\w{2,4}[_-][*.]{3}"  # Hidden already.
     r"|--?[a-z][a-z-]*(?:=.*)?|\w+://.*|[~.]*/[\w.-]*(?:/[\w.*-]*)*|arn:.*"  # Options and places.
     r"|(?i:\S*\.(?:pem|key|crt|pub|txt|json|ya?ml|env|cfg|conf|ini|py|sh)|id_[a-z]+\d*"
@@ -61,7 +62,9 @@ _STAND_IN = re.compile(
     r"|pass(?:ed)?|fail(?:ed)?|error|unknown|redacted|hidden|your[_ -].*|.*\bpassword\b.* .*"
     r"|.* password\b.*|.* .*[.:] ?)|[A-Z_]+_(?:KEY|TOKEN|PASSWORD|SECRET)"
 )
-_BASE64 = re.compile(r"(?=.*\d)(?=.*[A-Z].*[A-Z])[A-Za-z\d+/]{40,}=*")
+_RANDOM_WITH_SLASHES = re.compile(
+    r"(?=.*\d)(?=.*[A-Z].*[A-Z])(?:[A-Za-z\d+/]{40,}=*|/[A-Za-z\d+]+)"
+)
 _CODE = re.compile(r"[A-Za-z_]+(?:(?:\.|->|::)[A-Za-z_]+\d?)+\W*|\w+_t\W*")
 _CALL = re.compile(r"[&*(\[]*(?:[A-Za-z_]+|[a-z_][a-z_\d]*|\w+\.[\w.]+|)[(\[<](?:$|.*[)\]>,(])")
 _RULED_LINE = re.compile(r"[+| :]{0,3}[-=]{3}[-+| =:]*")
@@ -93,7 +96,8 @@ def named_secrets(text: str, stems: list[int]) -> Iterator[Span]:
 
 def is_stand_in(value: str) -> bool:
     """Whether it points at a secret, or shows where one would go."""
-    return bool(_STAND_IN.fullmatch(value[:200])) and not _BASE64.fullmatch(value[:200])
+    start = value[:200]
+    return bool(_STAND_IN.fullmatch(start)) and not _RANDOM_WITH_SLASHES.fullmatch(start)
 
 
 def looks_random(value: str, length: int = 16) -> bool:

@@ -5,14 +5,15 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate, pairwise
+from functools import cached_property, lru_cache
+from itertools import accumulate
 
 Span = tuple[int, int]
 _Edit = tuple[int, int, str]
 """A span, and the one character, or none, that it stands for."""
 
 _NESTED_ESCAPES = 4
+_NEARBY = 100
 _COLOUR = re.compile(
     r"\x1b(?:\[[0-?]{0,40}[@-~]|\(B|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\))"
     r"|\^\[\[[\d;]{0,40}[mK]| \r(?=\S)"  # As `cat -v` shows one, and readline's wrap.
@@ -72,7 +73,7 @@ def readings(text: str) -> Iterator[Reading]:
     """Text may be wrapped and then escaped, or the reverse, so both orders are undone."""
     for layer in _layers(Reading(text)):
         yield layer
-        if (joined := layer.edited(_wraps(layer.text))) is not layer:
+        if (joined := layer.edited(_without_the_rest(layer.text, _wraps(layer.text)))) is not layer:
             yield from _layers(joined)
 
 
@@ -83,12 +84,28 @@ def _layers(reading: Reading) -> Iterator[Reading]:
         yield reading
         if not any(mark in reading.text for mark in ("\\", "%", "'\"'", "&quot;", "&amp;", "&#")):
             return
-        plainer = reading.edited((*m.span(), _meant(m[0])) for m in _ESCAPE.finditer(reading.text))
+        escapes = ((*m.span(), _meant(m[0])) for m in _ESCAPE.finditer(reading.text))
+        plainer = reading.edited(_without_the_rest(reading.text, escapes))
         if plainer is reading:
             return
         reading = plainer
 
 
+def _without_the_rest(text: str, edits: Iterable[_Edit]) -> Iterator[_Edit]:
+    """Also cuts the lines far from any edit, which an earlier reading has shown already."""
+    done = 0
+    for edit in edits:
+        if edit[0] - done > 2 * _NEARBY:
+            start = text.find("\n", done + _NEARBY, edit[0]) if done else 0
+            if 0 <= start < (end := text.rfind("\n", done, edit[0] - _NEARBY)):
+                yield start, end, "\n"
+        yield edit
+        done = edit[1]
+    if done and (start := text.find("\n", done + _NEARBY)) > 0:
+        yield start, len(text), "\n"
+
+
+@lru_cache(maxsize=1024)
 def _meant(escape: str) -> str:
     kind, rest = escape[0], escape[1:]
     if kind == "'":
@@ -103,15 +120,17 @@ def _meant(escape: str) -> str:
 def _wraps(text: str) -> Iterator[_Edit]:
     """A terminal does not say where it wrapped a line, so the lines' lengths must tell."""
     lines = text.split("\n")
-    widths = [len(line) - line.endswith("\r") for line in lines]
+    widths = list(map(len, text.replace("\r\n", "\n").split("\n") if "\r" in text else lines))
     widest, lengths = max(widths), [0, *accumulate(map(len, lines))]
-    for index, (width, next_width) in enumerate(pairwise(widths)):
-        repeats = width == next_width or (index > 0 and width == widths[index - 1])
-        if not (repeats or width == widest or width in _USUAL_WIDTHS):
+    for index, (earlier, width, later) in enumerate(
+        zip([0, *widths], widths, widths[1:], strict=False)
+    ):
+        repeats = width in (earlier, later)
+        if width < _NARROWEST or not (repeats or width == widest or width in _USUAL_WIDTHS):
             continue
         line, after = lines[index], lines[index + 1]
         # Lines that start alike are a list.
-        if width < _NARROWEST or not next_width or line[:4] == after[:4]:
+        if not later or line[:4] == after[:4]:
             continue
         if width in _USUAL_WIDTHS or (repeats and width == widest):
             goes_on = not _WORDS.match(after)
