@@ -69,6 +69,20 @@ def ledger_lines(recipe, event):
     return [entry for entry in entries if entry["event"] == event]
 
 
+def as_first_release(recipe):
+    """Takes out of a data folder what the first release did not write."""
+    lines = [json.loads(line) for line in recipe.data.ledger.read_bytes().splitlines()]
+    for line in lines:
+        line.pop("address", None)
+    recipe.data.ledger.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    for path in recipe.data_dir.glob("stages/*.json"):
+        record = json.loads(path.read_bytes())
+        record["settings"].pop("address", None)
+        path.write_text(json.dumps(record))
+    for path in recipe.data_dir.rglob("*.originals.json"):
+        path.unlink()
+
+
 def arguments(stage, recipe):
     path = recipe.data_dir / "recipe.yaml"
     path.write_text(recipe.model_dump_json())

@@ -164,6 +164,23 @@ def test_gold_labels_alone_make_a_corpus_that_is_measured_and_reported(stored):
     assert "No teacher labelled this corpus" in reports.html(recipe)
 
 
+@pytest.mark.parametrize("is_tracked", [True, False])
+@pytest.mark.parametrize("stage", [branch, judge])
+def test_corrections_of_labels_from_execution_stay_in_force(stored, stage, is_tracked):
+    recipe = stored[0]("gold")
+    stage(recipe)
+    path = GoldFiles.of(recipe.data).labels if stage is branch else recipe.data.judgments
+    first, _, *rest = read_judgments(path).values()
+    write_jsonl(path, edited := [judgment(first.pair_id, "A", "Mine."), *rest])
+    if not is_tracked:
+        path.with_suffix(".originals.json").unlink()
+
+    counts = stage(recipe).counts
+
+    assert list(read_judgments(path).values()) == edited and stage(recipe).seconds is None
+    assert (counts["labels_changed_by_hand"], counts["labels_removed_by_hand"]) == (1, 1)
+
+
 def test_mixed_labels_overrule_a_wrong_teacher_with_their_own_reasoning(stored):
     make, _ = stored
     recipe = make("mixed")

@@ -45,7 +45,11 @@ def test_the_first_format_is_still_read_and_a_newer_one_is_refused(tmp_path):
     path = tmp_path / "ledger.jsonl"
     path.write_text(FIRST_FORMAT)
     ledger = read_ledger(path, str.upper)
-    assert (ledger.outcomes, ledger.spent_usd, ledger.open) == ({"k": "YES"}, 0.25, {})
+    assert (ledger.sources[None].outcomes, ledger.spent_usd, ledger.open) == (
+        {"k": "YES"},
+        0.25,
+        {},
+    )
 
     path.write_text(FIRST_FORMAT.replace('"version":1', '"version":2'))
     with pytest.raises(DataError, match="newer midharness"):
@@ -74,7 +78,7 @@ def test_odd_line_breaks_are_text_and_a_torn_line_redoes_one_pair(tmp_path, serv
     recipe = paired(recipe_for(tmp_path, server.url), made_up_runs(candidates=3))
     judge(recipe)
     assert "\u0085two\u2028" in recipe.data.ledger.read_text(encoding="utf-8")
-    assert len(read_ledger(recipe.data.ledger, parse_verdict).outcomes) == 3
+    assert len(read_ledger(recipe.data.ledger, parse_verdict).sources[server.url].outcomes) == 3
 
     recipe.data.ledger.write_bytes(recipe.data.ledger.read_bytes()[:-40])
     recipe.data.judgments.unlink()

@@ -49,7 +49,7 @@ class Tariff(Record):
     cache_write: float
     output: float
     tiered: bool
-    """Whether OpenAI's tier discounts and long-context surcharge apply."""
+    """Whether OpenAI's tier discounts apply."""
 
     def cost(self, usage: Usage, tier: str) -> float:
         ordinary = max(usage.input - usage.cache_read - usage.cache_write, 0)
@@ -59,11 +59,14 @@ class Tariff(Record):
             + usage.cache_write * self.cache_write
         )
         writing = usage.output * self.output
-        if not self.tiered:
-            return (reading + writing) / 1e6
         if usage.input > LONG_CONTEXT_TOKENS:
             reading, writing = 2 * reading, 1.5 * writing
-        return (reading + writing) * TIER_FACTORS.get(tier, UNLISTED_TIER_FACTOR) / 1e6
+        factor = TIER_FACTORS.get(tier, UNLISTED_TIER_FACTOR) if self.prices_by(tier) else 1
+        return (reading + writing) * factor / 1e6
+
+    def prices_by(self, tier: str) -> bool:
+        """A model that we do not list gets no discount, but may be one of ours by another name."""
+        return self.tiered or (tier == "priority" and self.output > 0)
 
     def worst_case(self, input_tokens: int, output_tokens: int, tier: str) -> float:
         """Every token at its dearest rate. Only a batch is sure of its discount."""

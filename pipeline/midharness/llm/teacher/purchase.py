@@ -106,7 +106,7 @@ class Purchase:
         return self._habits.worst_case(self.requests.tariff, 0, LONGEST_THOUGHT, "default")
 
     def _check_bill(self, call: Reservation, usage: Usage, tier: str) -> None:
-        if call.tariff.tiered and tier not in TIER_FACTORS:
+        if call.tariff.prices_by(tier) and tier not in TIER_FACTORS:
             self.stop(
                 f"The teacher answered at the {tier[:40]} tier, whose price is unknown",
                 "Check the project's service tier with the provider",
