@@ -15,6 +15,7 @@ from midharness.core.letter_case import in_any_case
 from midharness.core.recipe import Recipe
 from midharness.core.records import Answer, Record, Run, Text, Variant, Verdict
 from midharness.core.stage import Counts, Stage, StageResult
+from midharness.judging.first_masking import FirstMasker
 from midharness.judging.prompts import Context, Prompt, Renderer, load_prompt_format
 from midharness.judging.verdicts import InvalidReply, answer_objects, format_answer
 from midharness.llm.teacher.answers import Answers
@@ -199,8 +200,13 @@ def _with_verdicts(
     def quoted(answer: Answer) -> str | None:
         if not isinstance(answer, Verdict):
             return winner(answer)
-        masked = answer.model_copy(update={"reasoning": masker.mask(answer.reasoning)})
-        return format_answer(masked, "reasoning")
+        if not isinstance(masker, FirstMasker):
+            return format_answer(answer, "reasoning", masker)
+        # The first release masked twice, and the keys of its answers depend on that.
+        text = answer.reasoning
+        once = masker.learn(text).mask(text) if masker.known else text
+        masked = answer.model_copy(update={"reasoning": once})
+        return format_answer(masked, "reasoning", FirstMasker().learn(once))
 
     ending = (
         f"{shown.candidates}\n\n# The teacher's verdict\n{quoted(found.teacher)}"

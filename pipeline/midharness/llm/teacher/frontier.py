@@ -18,7 +18,7 @@ from midharness.llm.model import Message, PromptTooLong, Request, Sample, Verifi
 from midharness.llm.teacher.buying import teacher_client
 from midharness.llm.teacher.calls import Call, Question
 from midharness.llm.teacher.entries import VERIFYING
-from midharness.llm.teacher.ledger import open_ledger
+from midharness.llm.teacher.ledger import Ledger, open_ledger
 from midharness.llm.teacher.live import Live
 from midharness.llm.teacher.prices import listed_price
 from midharness.llm.teacher.purchase import Purchase
@@ -48,6 +48,7 @@ async def open_frontier(settings: Teacher, ledger: Path) -> AsyncIterator[Verifi
             f"The frontier verifier {settings.model} is paid for by the call, and no budget is "
             f"set. Set teacher.budget_usd, which covers all calls in {ledger}."
         )
+    book: Ledger[None]
     async with teacher_client(requests.settings) as client:
         with open_ledger(ledger, None) as book, book.room_for(settings.concurrency):
             purchase = Purchase(book, requests, settings.budget_usd or 0.0)
