@@ -6,7 +6,7 @@ comparisons, and neighbouring turns, share a prefix.
 
 import re
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from jinja2 import StrictUndefined, TemplateError, meta
@@ -105,11 +105,18 @@ class Context:
     masker: Masker | FirstMasker
     omitted_steps: int
     shortened_texts: int
+    _plain: dict[str, str] = field(default_factory=dict, compare=False)
+    """Candidates that bring no new credential, and so look the same in every pair."""
 
     def shown(self, *commands: str) -> list[str]:
         """Candidates as any mechanism's prompt may hold them."""
+        if all(command in self._plain for command in commands):
+            return [self._plain[command] for command in commands]
         masker = self.masker.learn(*commands)
-        return [inert(masker.mask(command)) for command in commands]
+        shown = [inert(masker.mask(command)) for command in commands]
+        if masker is self.masker:
+            self._plain.update(zip(commands, shown, strict=True))
+        return shown
 
 
 @dataclass
