@@ -82,6 +82,7 @@ def run_as_foretold(work, *options):
 def test_status_foretells_a_run_of_two_rounds_with_gold_labels_and_unseen_families(pipeline):
     work = pipeline.work
     restore(pipeline.finished, work)
+    (work / "data/stages/collect.json").unlink()  # Lets collect replace runs that were judged.
     options = (
         *("--set=gold={rollouts: 1, tasks: analysis}", "--set=rounds=[{gold: null}]"),
         *("--set=eval.unseen_families=[count-words]", "--set=verifier.variant=decision"),
@@ -166,6 +167,8 @@ def test_a_setting_redoes_exactly_the_stages_that_depend_on_it(pipeline, changes
     restore(pipeline.finished, pipeline.work)
     before = written()
 
+    if "collect" in redone:  # Lets it replace runs that were judged.
+        (pipeline.work / "data/stages/collect.json").unlink()
     ending = run_as_foretold(pipeline.work, *(f"--set={c}" for c in changes.split()))
 
     assert ending.code == 0, ending.output

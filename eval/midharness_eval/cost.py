@@ -47,6 +47,8 @@ def verifier_price(recipe: Recipe) -> Price | None:
     settings, teacher = recipe.verifier, recipe.teacher
     if settings.kind != "frontier":
         return generator_price(recipe)
+    if settings.price:
+        return settings.price
     if settings.model in (VerifierSettings().model, teacher.model):
         return teacher.price or listed_price(teacher.model)
     return listed_price(settings.model)

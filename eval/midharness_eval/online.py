@@ -17,6 +17,7 @@ from midharness.core.harbor_settings import Harbor
 from midharness.core.ids import digest
 from midharness.core.recipe import Collect, Recipe
 from midharness.core.records import Run
+from midharness.core.sources import source_number
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.prompts import load_prompt_format
 from midharness.stages.adapter_files import MANIFEST
@@ -147,7 +148,8 @@ def _identity(recipe: Recipe, setting: OnlineSetting) -> dict[str, object]:
     verifier = verifier_identity(recipe) if setting.verifier else {}
     if setting.chooser == "oracle":
         verifier = {"rollouts": (recipe.gold or Gold()).rollouts}
-    return {**recipe.generation(), "chooser": setting.chooser, **verifier}
+    source = {"generator_source": number} if (number := source_number(recipe)) else {}
+    return {**recipe.generation(), **source, "chooser": setting.chooser, **verifier}
 
 
 def _task_settings(recipe: Recipe) -> dict[str, object]:

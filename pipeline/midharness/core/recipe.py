@@ -57,7 +57,7 @@ class Collect(Record):
 
 class Resample(Record):
     max_states: PositiveInt | None = None
-    """Stop at this many imported states, spread over the tasks. By default all."""
+    """Stop at this many states, spread over the tasks. Unset, the last limit holds. Null is all."""
 
 
 class Pairing(Record):

@@ -42,6 +42,9 @@ def _figures(counts: "Counts") -> Iterator[str]:
         if name == "points_over_base" and value is not None:
             interval = "" if low is None or high is None else f" ({low:.1f} to {high:.1f})"
             yield f"{value:+.1f} points over base{interval}"
+        elif name == "choice_gain" and value is not None:
+            interval = "" if low is None or high is None else f" ({low:.2f} to {high:.2f})"
+            yield f"choice gain {value:+.2f}{interval}"
         elif name not in _INTERVAL:
             yield figure(name, value)
 

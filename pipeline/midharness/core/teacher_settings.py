@@ -11,6 +11,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     field_validator,
+    model_validator,
 )
 
 from midharness.core.records import Record, VariableName
@@ -42,6 +43,13 @@ class Price(Record):
     """For input read from the cache. By default the price of input."""
     cache_write: Dollars | None = None
     """For input written to the cache. By default 1.25 times that of input."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _zero_is_free(cls, price: object) -> object:
+        if isinstance(price, bool):
+            raise ValueError("must be {input: ..., output: ...}, or 0 if calls are free")
+        return {"input": 0, "output": 0} if price == 0 else price
 
 
 class Batch(Record):
@@ -108,13 +116,6 @@ class Teacher(Record):
             return url if url is None else str(HttpUrl(url))
         except ValueError:
             raise ValueError("must be an address such as http://127.0.0.1:8000/v1") from None
-
-    @field_validator("price", mode="before")
-    @classmethod
-    def _zero_is_free(cls, price: object) -> object:
-        if isinstance(price, bool):
-            raise ValueError("must be {input: ..., output: ...}, or 0 if calls are free")
-        return {"input": 0, "output": 0} if price == 0 else price
 
     @field_validator("extra_body")
     @classmethod

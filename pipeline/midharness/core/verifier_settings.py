@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from midharness.core.records import Record, VariableName, Variant
+from midharness.core.teacher_settings import Price
 
 Kind = Literal["distilled", "zero-shot", "frontier"]
 Mechanism = Literal["first-runnable", "listwise", "pointwise", "pairwise", "adaptive"]
@@ -19,6 +20,8 @@ class Verifier(Record):
     """The variable that holds that server's key. By default no other server's key is sent."""
     model: str = "verifier"
     """The adapter's served name. For a frontier model, its name: by default the teacher's."""
+    price: Price | None = None
+    """For a frontier model of unknown price, other than the teacher. 0 is free."""
     variant: Variant = "reasoning"
     """Which adapter and prompt to compare with. Unless it is set, `serve` takes the best."""
     mechanism: Mechanism = "pairwise"

@@ -60,7 +60,7 @@ def find_harbor(recipe: Recipe, settings: Harbor) -> Installation:
     version = ""
     if python.is_file():
         command = [str(python), "-P", "-c", _PRINT_VERSION]
-        version = subprocess.run(command, env=variables, capture_output=True, text=True).stdout
+        version = subprocess.run(command, env=variables, capture_output=True).stdout.decode()
     if not version.startswith(f"{RELEASE}."):
         what = f"is Harbor {version.strip()}" if version else "has no Python with Harbor beside it"
         raise HarborError(f"{program} {what}, and midharness needs Harbor {RELEASE}. {fix}")

@@ -11,6 +11,7 @@ _VERIFIER_PLUMBING = {
     "base_url",
     "api_key_env",
     "check",
+    "price",
     "warm_cache",
     "concurrency",
     "timeout_seconds",

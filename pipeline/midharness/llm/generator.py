@@ -8,6 +8,7 @@ from functools import cache
 from midharness.core.ids import digest
 from midharness.core.journal import Journal
 from midharness.core.model_identity import model_identity
+from midharness.core.needs import generator_server
 from midharness.core.recipe import Recipe
 from midharness.core.records import Record
 from midharness.core.sources import note_source, source_number
@@ -95,10 +96,9 @@ async def open_generator(recipe: Recipe, in_process: Model | None = None) -> Asy
             from midharness.llm.client import open_client
             from midharness.llm.server import ServerModel
 
-            client = open_client(
-                settings.base_url, settings.api_key_env, timeout=3600, max_retries=5
-            )
-            name = settings.model or recipe.model
+            server = generator_server(recipe)
+            client = open_client(server.base_url, server.api_key_env, timeout=3600, max_retries=5)
+            name = server.model
             model = ServerModel(await stack.enter_async_context(client), name)
         else:
             from midharness.llm.local import LocalModel

@@ -177,18 +177,6 @@ class ServerModel:
         return body
 
 
-class FrontierModel(ServerModel):
-    """Hosted reasoning models refuse the fields that open servers take, and any temperature."""
-
-    def _body(self, request: Request) -> Body:
-        return {
-            "model": self.name,
-            "messages": list(request.messages),
-            "max_completion_tokens": request.max_tokens,
-            **({} if request.temperature == 1 else {"temperature": request.temperature}),
-        }
-
-
 def usage_of(completion: Body) -> Usage:
     usage = completion.get("usage")
     usage = usage if isinstance(usage, dict) else {}

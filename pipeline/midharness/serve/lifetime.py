@@ -18,7 +18,9 @@ from midharness.serve.server import running_proxy
 log = logging.getLogger(__name__)
 
 
-async def serve_until_stopped(recipe: Recipe, record: Path | None, **options: Any) -> None:
+async def serve_until_stopped(
+    recipe: Recipe, record: Path | None, why: str, **options: Any
+) -> None:
     """Ctrl-C, SIGTERM and the closing of its terminal all end it in good order."""
     if record and DataFolder(record).runs.exists() and not (record / JOURNAL).exists():
         raise RecipeError(
@@ -26,11 +28,12 @@ async def serve_until_stopped(recipe: Recipe, record: Path | None, **options: An
             "Give --record a folder of its own, and import that."
         )
     stop = asyncio.Event()
-    async with running_proxy(recipe, record=record, **options) as root:
+    async with running_proxy(recipe, record=record, why=why, **options) as root:
         for number in _stop_signals():
             with suppress(NotImplementedError):  # Windows
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        log.info("Serving %s. Set your agent's base URL to %s/v1", recipe.model, root)
+        log.info("Serving %s with %s.", recipe.model, why)
+        log.info("Set your agent's base URL to %s/v1", root)
         await stop.wait()
     if record:
         log.info("Wrote %d runs to %s.", write_runs(record), DataFolder(record).runs)

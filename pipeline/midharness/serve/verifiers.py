@@ -10,13 +10,16 @@ from midharness.core.errors import ModelError, RecipeError
 from midharness.core.needs import Server, generator_server, verifier_server
 from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
+from midharness.core.teacher_settings import Teacher
 from midharness.core.verifier_settings import Kind, Mechanism
 from midharness.core.verifier_settings import Verifier as VerifierSettings
 from midharness.judging.prompts import Renderer, load_prompt_format
 from midharness.llm.client import open_client
 from midharness.llm.local import LocalModel
 from midharness.llm.model import VerifierModel
-from midharness.llm.server import FrontierModel, ServerModel
+from midharness.llm.server import ServerModel
+from midharness.llm.teacher.frontier import open_frontier
+from midharness.llm.teacher.prices import listed_price
 from midharness.serve.check import check_files, check_logprobs, check_served, trained_manifest
 from midharness.stages.adapter_files import WEIGHTS, Manifest
 from midharness.stages.export import name_with_variant
@@ -38,12 +41,18 @@ async def open_verifier(
     recipe = recipe.model_copy(update={"verifier": settings})
     is_distilled = settings.kind == "distilled" and settings.mechanism != "first-runnable"
     manifest = trained_manifest(recipe) if is_distilled else None
-    renderer = Renderer(manifest.prompt_format if manifest else load_prompt_format(recipe.prompt))
+    if manifest:
+        renderer = Renderer(manifest.prompt_format, manifest.masking)
+    else:
+        renderer = Renderer(load_prompt_format(recipe.prompt))
     async with AsyncExitStack() as stack:
         model: VerifierModel
         if settings.mechanism == "first-runnable":
             model = LocalModel(recipe.model)  # Never asked, so never loaded.
-        elif settings.kind == "frontier" or settings.base_url or recipe.generator.base_url:
+        elif settings.kind == "frontier":
+            paid = open_frontier(_frontier_settings(recipe), recipe.data.ledger)
+            model = await stack.enter_async_context(paid)
+        elif settings.base_url or recipe.generator.base_url:
             model = await _connect(recipe, verifier_server(recipe), stack)
         else:
             model = _in_process(recipe, is_distilled)
@@ -65,7 +74,7 @@ async def open_verifier(
             settings.variant,
             settings,
             adapter=name if is_distilled else None,
-            warms_cache=settings.warm_cache and type(model) is ServerModel,
+            warms_cache=settings.warm_cache and isinstance(model, ServerModel),
         )
 
 
@@ -91,6 +100,19 @@ def shared_model(recipe: Recipe, verifier: Verifier) -> LocalModel:
     return verifier.model if isinstance(verifier.model, LocalModel) else LocalModel(recipe.model)
 
 
+def _frontier_settings(recipe: Recipe) -> Teacher:
+    server, teacher = verifier_server(recipe), recipe.teacher
+    own = {"base_url": server.base_url, "api_key_env": server.api_key_env, "model": server.model}
+    pace = {"timeout_seconds": recipe.verifier.timeout_seconds}
+    price = recipe.verifier.price or (teacher.price if server.model == teacher.model else None)
+    if not (price or listed_price(server.model)):
+        raise RecipeError(
+            f"The price of {server.model} is unknown, so no budget could hold. Set verifier.price "
+            "to {input: ..., output: ...} in USD per million tokens, or to 0 if calls are free."
+        )
+    return teacher.model_copy(update={**own, **pace, "price": price})
+
+
 def _in_process(recipe: Recipe, is_distilled: bool) -> LocalModel:
     folder = recipe.export_dir(recipe.verifier.variant)
     if is_distilled and not (folder / WEIGHTS).is_file():
@@ -104,8 +126,7 @@ async def _connect(recipe: Recipe, server: Server, stack: AsyncExitStack) -> Ser
         server.base_url, server.api_key_env, timeout=settings.timeout_seconds, max_retries=1
     )
     await stack.enter_async_context(client)
-    kind = FrontierModel if settings.kind == "frontier" else ServerModel
-    return kind(client, server.model, role=server.role, concurrency=settings.concurrency)
+    return ServerModel(client, server.model, role=server.role, concurrency=settings.concurrency)
 
 
 async def _served_name(

@@ -17,6 +17,7 @@ from midharness.core.gold_settings import Gold
 from midharness.core.ids import digest
 from midharness.core.recipe import Recipe
 from midharness.core.records import Judgment, Pair, Run, State
+from midharness.core.sources import source_number
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.gold import Branch, BranchedState, gold_judgment
 from midharness.llm.generator import open_generator
@@ -61,7 +62,7 @@ def branch_stage(recipe: Recipe) -> Stage:
     if recipe.collect and recipe.collect.harbor:
         settings["harbor"] = recipe.collect.harbor.conduct()
     else:
-        settings["tasks_version"] = TASKS_VERSION
+        settings |= {"tasks_version": TASKS_VERSION, "generator_source": source_number(recipe)}
     inputs = {data.runs: MAKES_RUNS, data.pairs: "`midharness pairs`"}
     if gold.tasks == "analysis":
         inputs[data.split] = "`midharness balance`"

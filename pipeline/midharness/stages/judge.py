@@ -14,6 +14,7 @@ from midharness.core.files import read_jsonl, write_jsonl
 from midharness.core.folder import DataFolder
 from midharness.core.recipe import Recipe
 from midharness.core.records import Failure, Judgment, Pair, Verdict
+from midharness.core.sources import source_number
 from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.verdicts import REASONING_WORDS, parse_verdict
 from midharness.llm.teacher.answers import Answers
@@ -107,6 +108,7 @@ def judge_stage(recipe: Recipe) -> Stage:
     if recipe.teacher.kind == "execution":
         settings: dict[str, object] = {
             **recipe.generation(),
+            "generator_source": source_number(recipe) if recipe.teacher.rollouts else None,
             "rollouts": recipe.teacher.rollouts,
             "tasks_version": TASKS_VERSION,
         }
