@@ -105,7 +105,7 @@ def online(make_recipe, server):
     def make(*settings, sections=(), **evaluation):
         defaults = {
             "generator": {"base_url": server.url, "n": 4, "concurrency": 1},
-            "teacher": {"base_url": server.url},
+            "teacher": {"base_url": server.url, "api": "chat", "budget_usd": 100},
             "verifier": {"check": False},
             "collect": {"families": ["make-folder"]},
             "eval": {"settings": settings or None, "tasks": 2, "runs": 1, **evaluation},

@@ -208,19 +208,20 @@ def test_every_mechanism_shows_the_same_masked_and_inert_state():
     assert len(contexts) == 1
 
 
-def test_zero_shot_and_frontier_verifiers_name_their_own_models():
+def test_zero_shot_and_frontier_verifiers_name_their_own_models(make_recipe):
     _, bodies = choose(EIGHT[:2], kind="zero-shot")
     assert bodies[0]["model"] == "base"
 
     async def run():
         async with ModelServer(judge).running() as server:
-            recipe = served_recipe(None, base_url=server.url)
+            teacher = {"api": "chat", "budget_usd": 1, "effort": "low"}
+            recipe = make_recipe(teacher=teacher, verifier={"base_url": server.url})
             async with open_verifier(recipe, kind="frontier", mechanism="listwise") as verifier:
                 return await verifier.choose(STATE, EIGHT, seed=0), server.bodies
 
     selection, (body,) = asyncio.run(run())
-    del body["messages"]
-    assert body == {"model": "gpt-5.6-sol", "max_completion_tokens": 4096, "n": 1}
+    wanted = {"model": "gpt-5.6-sol", "max_completion_tokens": 4096, "reasoning_effort": "low"}
+    assert wanted.items() <= body.items() and "temperature" not in body
     assert selection.chosen == 5
 
 

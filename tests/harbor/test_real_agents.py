@@ -122,7 +122,7 @@ def test_terminus_collection_survives_a_kill_and_an_outage(
     assert result.counts["records_without_results"] == 2
     assert result.counts["trials_without_records"] == result.counts["crashed_runs"] == 2
     assert REASONING not in recipe.data.runs.read_text()
-    assert generator.keys == {f"Bearer {KEY}"}
+    assert generator.keys == {"Bearer none"}
     files = [path for path in recipe.data_dir.rglob("*") if path.is_file()]
     assert not [path for path in files if KEY.encode() in path.read_bytes()]
 

@@ -32,8 +32,7 @@ async def serve_until_stopped(
         for number in _stop_signals():
             with suppress(NotImplementedError):  # Windows
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        log.info("Serving %s with %s.", recipe.model, why)
-        log.info("Set your agent's base URL to %s/v1", root)
+        log.info("Serving %s with %s. Set your agent's base URL to %s/v1", recipe.model, why, root)
         await stop.wait()
     if record:
         log.info("Wrote %d runs to %s.", write_runs(record), DataFolder(record).runs)

@@ -150,7 +150,7 @@ def _probe(model: str, provenance: Provenance, adapter: Path) -> list[Probe]:
     from midharness.llm.engine import Engine
 
     engine = Engine(model, {"verifier": adapter})
-    renderer = Renderer(provenance.prompt_format)
+    renderer = Renderer(provenance.prompt_format, provenance.masking)
     context, probes = renderer.context(_PROBE_STATE), []
     for a, b in _PROBE_COMMANDS, _PROBE_COMMANDS[::-1]:
         messages = renderer.prompt(context, a, b, provenance.variant).messages()
