@@ -21,9 +21,9 @@ from benchmarks.common import PROGRAM, machine, tiny_model
 from benchmarks.servers import Servers, loopback_servers
 from benchmarks.stopwatch import Cost, measure
 from benchmarks.workload import PAPER_RUNS, RUNS_A_TASK, write_job
-from midharness.core.folder import DataFolder
-from midharness.core.recipe import Recipe
-from midharness.core.recipe_file import load_recipe
+from midharness.recipe.loading import load_recipe
+from midharness.recipe.recipe import Recipe
+from midharness.store.folders import DataFolder
 
 SIZES = {"tenth": PAPER_RUNS // 10, "full": PAPER_RUNS}
 MOST_GROWTH = 12

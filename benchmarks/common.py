@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from midharness.core.files import read_jsonl
-from midharness.core.recipe import Recipe
 from midharness.core.records import Run
-from midharness.judging.prompts import Renderer, load_prompt_format
+from midharness.judging.prompts import Renderer
+from midharness.recipe.recipe import Recipe
+from midharness.recipe.templates import load_prompt_format
 from midharness.stages.pairs import paired_runs
+from midharness.store.files import read_jsonl
 
 PROGRAM = Path(sys.executable).parent / "midharness"
 DEEP_STATES = Path(__file__).parents[2] / "shared" / "data" / "deep-states.jsonl"
@@ -60,7 +61,7 @@ def machine() -> str:
 
 def random_hybrid(folder: Path, runs: list[Run], shape: str) -> str:
     """A random Qwen3.5, with a tokenizer trained on these runs."""
-    from tests.models import qwen_config, save_model
+    from tests.support.models import qwen_config, save_model
 
     texts = [f"{step.command}\n{step.observation}" for run in runs for step in run.steps]
     return save_model(folder, qwen_config(**SHAPES[shape]), texts)
@@ -70,7 +71,7 @@ def tiny_model(folder: Path) -> str:
     """A random Qwen3.5 of width 32, with SmolLM2's real tokenizer and chat template."""
     import transformers
 
-    from tests.models import SMOL, qwen_config, random_model
+    from tests.support.models import SMOL, qwen_config, random_model
 
     transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)

@@ -16,8 +16,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.common import machine
-from tests import faults
-from tests.faults import STAGES, Ending, Fault, command
+from tests.support import faults
+from tests.support.faults import STAGES, Ending, Fault, command
 
 MAX_DISK_BYTES = 256 * 2**20
 

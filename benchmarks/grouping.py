@@ -12,15 +12,15 @@ from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
 
-from midharness.core.recipe_file import load_recipe
 from midharness.llm.engine import Engine
 from midharness.llm.model import verifier_request
-from midharness.train.stage import train
+from midharness.recipe.loading import load_recipe
+from midharness.stages.train import train
 
 
 def held_out_accuracy(recipe):
     rows = pq.read_table(recipe.corpus_source.corpus("decision", "analysis")).to_pylist()
-    engine = Engine(recipe.model, {"verifier": recipe.adapter_dir("decision")})
+    engine = Engine(recipe.model, {"verifier": recipe.checkpoints.adapter("decision")})
     found = engine.label_logits([verifier_request(r["prompt"], adapter="verifier") for r in rows])
     return fmean((f.a > f.b) == (r["winner"] == "A") for f, r in zip(found, rows, strict=True))
 

@@ -20,7 +20,15 @@ from typing import Any
 import httpx2
 
 from benchmarks.proxy_setup import Started, our_proxy, output_of, started
-from tests.model_server import STEP, ModelServer, call, completion, is_verification, judge, say
+from tests.support.model_server import (
+    STEP,
+    ModelServer,
+    call,
+    completion,
+    is_verification,
+    judge,
+    say,
+)
 
 HISTORY_STEPS = 20
 WARM_UP_STEPS = 3

@@ -16,8 +16,8 @@ from typing import Any
 import httpx2
 
 from benchmarks.proxy_setup import our_proxy, output_of
-from midharness.serve.recording import read_recorded
-from tests.model_server import STEP, ModelServer, call, completion, is_verification, judge
+from midharness.trajectories.recorded.runs import read_recorded
+from tests.support.model_server import STEP, ModelServer, call, completion, is_verification, judge
 
 STEPS_A_RUN = 12
 ALLOWED_GROWTH = 1.02

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.common import machine
-from tests.reports import CHROMIUM, chromium
+from tests.support.reports import CHROMIUM, chromium
 
 
 def open_page(path: Path) -> None:

@@ -22,8 +22,8 @@ from benchmarks.proxy_setup import our_proxy
 from benchmarks.servers import loopback_servers
 from midharness import Selector
 from midharness.core.ids import seeded
-from tests.model_server import STEP
-from tests.trajectories import calls, result, user
+from tests.support.model_server import STEP
+from tests.support.trajectories import calls, result, user
 
 # Steps of history: none, and the most that the paper's agent has.
 STATES = {"short": 0, "long": 63}

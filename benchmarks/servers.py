@@ -11,10 +11,10 @@ from random import Random
 from typing import Any
 
 from benchmarks import workload
-from midharness_eval import review
-from tests.corpora import SCORES
-from tests.model_server import ModelServer, call, completion, is_verification, say
-from tests.teacher_server import Received, TeacherServer
+from midharness_eval.offline import review
+from tests.support.corpora import SCORES
+from tests.support.model_server import ModelServer, call, completion, is_verification, say
+from tests.support.teacher_server import Received, TeacherServer
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator
 
 from benchmarks import workload
-from midharness.core.files import read_jsonl, write_jsonl
 from midharness.core.ids import seeded
-from midharness.core.recipe import Recipe
 from midharness.core.records import Judgment, Pair, Run, Step
-from midharness.llm.teacher.entries import Reservation, Settlement
-from midharness.llm.teacher.prices import Tariff, Usage
-from tests.corpora import judgment
-from tests.reports import verdict, with_agreement, with_answers
+from midharness.recipe.recipe import Recipe
+from midharness.store.files import read_jsonl, write_jsonl
+from midharness.teacher.entries import Reservation, Settlement
+from midharness.teacher.prices import BilledTokens, Tariff
+from tests.support.corpora import judgment
+from tests.support.reports import verdict, with_agreement, with_answers
 
 
 def resample(recipe: Recipe) -> None:
@@ -47,7 +47,7 @@ def _ledger(recipe: Recipe) -> Iterator[Reservation | Settlement]:
     call = {"about": "", "purpose": "pairwise", "model": "teacher", "effort": None}
     limits = {"max_output_tokens": 4096, "input_bytes": 16_000, "usd": 0.23}
     tariff = Tariff(input=5, cache_read=0.5, cache_write=6.25, output=30, tiered=True)
-    bill = {"usage": Usage(input=4700, output=500), "usd": 0.01, "assumed": False}
+    bill = {"usage": BilledTokens(input=4700, output=500), "usd": 0.01, "assumed": False}
     for label in read_jsonl(recipe.data.judgments, Judgment):
         both = {"call_id": label.pair_id, "tier": "flex"}
         message = {"content": label.model_dump_json()}

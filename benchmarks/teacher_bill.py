@@ -17,8 +17,8 @@ from tokenizers import Tokenizer
 from benchmarks.common import plain_messages, real_runs
 from midharness.judging.verdicts import VERDICT_SCHEMA
 from midharness.stages.judge import estimate_judging, judge
-from tests.teacher_server import PRICES, TeacherServer
-from tests.teacher_setup import paired, recipe_for
+from tests.support.teacher_server import PRICES, TeacherServer
+from tests.support.teacher_setup import paired, recipe_for
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAPER_CALLS = 130_000

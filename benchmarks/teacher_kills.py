@@ -9,12 +9,12 @@ import sys
 from tempfile import TemporaryDirectory
 
 from benchmarks.common import machine, real_runs
-from midharness.core.files import file_hash
-from midharness.core.recipe import Recipe
+from midharness.recipe.recipe import Recipe
 from midharness.stages.balance import balance
 from midharness.stages.judge import judge
-from tests.teacher_server import TeacherServer
-from tests.teacher_setup import kill_judge, paired, recipe_for
+from midharness.store.files import file_hash
+from tests.support.teacher_server import TeacherServer
+from tests.support.teacher_setup import kill_judge, paired, recipe_for
 
 
 def corpus(recipe: Recipe) -> list[str | None]:

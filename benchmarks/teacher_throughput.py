@@ -19,10 +19,10 @@ from tempfile import TemporaryDirectory
 import openai  # noqa: F401 (Imported before the clock starts, as Curator is.)
 
 from benchmarks.common import machine, plain_messages, real_runs
-from midharness.core.recipe import Recipe
+from midharness.recipe.recipe import Recipe
 from midharness.stages.judge import judge
-from tests.teacher_server import Received, TeacherServer
-from tests.teacher_setup import paired, recipe_for
+from tests.support.teacher_server import Received, TeacherServer
+from tests.support.teacher_setup import paired, recipe_for
 
 
 def time_ours(recipe: Recipe) -> tuple[int, float]:

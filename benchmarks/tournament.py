@@ -12,14 +12,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.common import SHAPES, machine, random_hybrid, real_runs
-from midharness.agents.verifier import Verifier
-from midharness.core.recipe import Prompting
-from midharness.core.verifier_settings import Verifier as Settings
-from midharness.judging.prompts import Renderer, load_prompt_format
+from midharness.judging.prompts import Renderer
 from midharness.llm.engine import Engine
 from midharness.llm.local import LocalModel
 from midharness.llm.weights import load_base
-from tests.models import save_adapter
+from midharness.recipe.recipe import Prompting
+from midharness.recipe.templates import load_prompt_format
+from midharness.recipe.verifier_settings import VerifierSettings as Settings
+from midharness.verifier.choosing import Verifier
+from tests.support.models import save_adapter
 
 # A random model never stops by itself. The paper's reasoning is 45 to 160 words.
 REASONING_TOKENS = 150

@@ -29,13 +29,13 @@ from trl import SFTConfig, SFTTrainer
 from benchmarks.common import SHAPES, machine, random_hybrid, real_runs
 from midharness.core.allocator import keep_freed_memory
 from midharness.core.ids import seeded
-from midharness.core.recipe import Recipe
 from midharness.llm.weights import has_fast_bfloat16, load_base
 from midharness.prefix.model import share_prefixes
+from midharness.recipe.recipe import Recipe
+from midharness.stages.train import train
 from midharness.train.arguments import lora_config
-from midharness.train.stage import train
-from tests.corpora import with_corpus
-from tests.models import plain_logits, qwen_config, random_model, shared_logits
+from tests.support.corpora import with_corpus
+from tests.support.models import plain_logits, qwen_config, random_model, shared_logits
 
 ON_GPU = torch.cuda.is_available()
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from midharness.core.ids import seeded
-from tests.trajectories import atif_file, atif_turn, calls, result, trial, user
+from tests.support.trajectories import atif_file, atif_turn, calls, result, trial, user
 
 PAPER_RUNS, RUNS_A_TASK = 732, 3
 # 22.2 on average, which with rings of 8 makes the paper's 130,000 pairs.

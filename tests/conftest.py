@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from midharness.core.recipe import Recipe
-from tests.teacher_server import TeacherServer
+from midharness.recipe.recipe import Recipe
+from tests.support.teacher_server import TeacherServer
 
 # Test processes already fill the cores, and threads that compete for one are very slow.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -36,7 +36,7 @@ def make_recipe(tmp_path):
 @pytest.fixture(scope="session")
 def tiny_qwen(tmp_path_factory):
     """The folder of a random Qwen3.5 hybrid, with a byte-level tokenizer."""
-    from tests.models import save_model, tiny_config
+    from tests.support.models import save_model, tiny_config
 
     config = tiny_config("qwen3_5_text", initializer_range=0.1)
     return save_model(tmp_path_factory.mktemp("qwen"), config)

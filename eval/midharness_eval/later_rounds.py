@@ -2,28 +2,30 @@
 
 from collections import Counter
 
-from midharness.agents.embedded.drawing import collected_families, draw_tasks
-from midharness.agents.readers.records import Recording
-from midharness.core.eval_settings import OnlineSetting
-from midharness.core.recipe import Collect, Recipe
-from midharness.core.stage import Counts, StageResult
-from midharness.harbor.collect import collect_with_harbor, harbor_settings
+from midharness.environments.embedded.drawing import collected_families, draw_tasks
+from midharness.environments.harbor.collect import collect_with_harbor, harbor_settings
+from midharness.recipe.eval_settings import OnlineSetting
+from midharness.recipe.recipe import Collect, Recipe
 from midharness.stages.collect import collect_runs, embedded_settings
-from midharness.stages.export import exported_manifest
+from midharness.store.manifests import adapter_hash, exported_manifest
+from midharness.store.stage import Counts, StageResult
+from midharness.trajectories.records import Recording
+from midharness.verifier.identity import verifier_identity, with_verifier
 from midharness_eval.trained import collected_texts
-from midharness_eval.verifiers import adapter_hash, verifier_identity, with_verifier
 
 
 def collect_with_verifier(recipe: Recipe) -> StageResult:
     recipe = with_last_verifier(recipe)
     size, variant = recipe.collect or Collect(), recipe.verifier.variant
-    exported_manifest(recipe, variant)  # Says so, if the last round has not been exported.
+    exported_manifest(
+        recipe.checkpoints, variant
+    )  # Says so, if the last round has not been exported.
     if size.harbor:
-        return collect_with_harbor(recipe, adapter_hash(recipe, variant))
+        return collect_with_harbor(recipe, adapter_hash(recipe.checkpoints, variant))
 
     def produce() -> tuple[list[Recording], Counts]:
         # It imports the proxy's libraries, which a current stage is spared.
-        from midharness_eval.embedded_arena import EmbeddedArena
+        from midharness.environments.embedded.attempts import EmbeddedArena
 
         seen = {text for earlier in recipe.earlier_rounds for _, text in collected_texts(earlier)}
         seed, identity = (recipe.seed, recipe.round), _identity(recipe)
@@ -46,7 +48,7 @@ def with_last_verifier(recipe: Recipe) -> Recipe:
 def verified_settings(recipe: Recipe) -> dict[str, object]:
     """Of a recipe from `with_last_verifier`."""
     if recipe.collect and recipe.collect.harbor:
-        return harbor_settings(recipe, adapter_hash(recipe, recipe.verifier.variant))
+        return harbor_settings(recipe, adapter_hash(recipe.checkpoints, recipe.verifier.variant))
     return {**embedded_settings(recipe), **_identity(recipe)}
 
 

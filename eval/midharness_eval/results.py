@@ -1,16 +1,15 @@
 """Everything that evaluation writes, and where. Shares are fractions; None is never a zero."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
 from midharness.core.estimates import Estimate as Estimate
-from midharness.core.files import R, read_json, read_jsonl
-from midharness.core.recipe import Recipe
 from midharness.core.records import Answer, Pair, Record, Run, Text, Variant, Verdict, Winner
 from midharness.judging.calls import Call, Usage
-from midharness_eval.verifiers import adapter_hash
+from midharness.recipe.recipe import Recipe
+from midharness.store.files import R, read_json, read_jsonl
+from midharness.store.manifests import adapter_hash
 
 VerifierName = Literal["zero_shot", "distilled"]
 Category = Literal[
@@ -208,44 +207,17 @@ class Summary(Record):
     usage: Usage = Usage()
 
 
-@dataclass(frozen=True)
-class OfflineFiles:
-    result: Path
-    answers: Path
-    review: Path
-
-    @classmethod
-    def of(cls, recipe: Recipe, variant: Variant) -> "OfflineFiles":
-        result = recipe.data.offline(variant)
-        return cls(result, result.with_suffix(".answers.jsonl"), result.with_suffix(".review.json"))
-
-
-@dataclass(frozen=True)
-class OnlineFiles:
-    runs: Path
-    result: Path
-    tournaments: Path
-    between_runs: Path
-    """Each `RunChoice` of Best-of-T, or each `Summary` of Sequential Refine."""
-
-    @classmethod
-    def of(cls, recipe: Recipe, setting: str) -> "OnlineFiles":
-        runs = recipe.data.online(setting)
-        names = "result.json", "tournaments.jsonl", "between-runs.jsonl"
-        return cls(runs, *map(runs.with_name, names))
-
-
 def load_offline(recipe: Recipe) -> list[OfflineResult]:
-    paths = [OfflineFiles.of(recipe, v).result for v in dict.fromkeys(recipe.train.variants)]
+    paths = [recipe.data.offline(v).result for v in dict.fromkeys(recipe.train.variants)]
     return [read_json(path, OfflineResult) for path in paths if path.exists()]
 
 
 def load_answers(recipe: Recipe, variant: Variant) -> Iterator[PairAnswers]:
-    return _lines(OfflineFiles.of(recipe, variant).answers, PairAnswers)
+    return _lines(recipe.data.offline(variant).answers, PairAnswers)
 
 
 def load_review(recipe: Recipe, variant: Variant) -> Review | None:
-    path = OfflineFiles.of(recipe, variant).review
+    path = recipe.data.offline(variant).review
     return read_json(path, Review) if path.exists() else None
 
 
@@ -253,7 +225,7 @@ def load_online(recipe: Recipe) -> list[OnlineResult]:
     """Every setting that has finished under the latest conditions and adapters, `base` first."""
     paths = (recipe.data_dir / "online").glob("*/result.json")
     results = [read_json(p, OnlineResult) for p in sorted(paths, key=lambda p: p.stat().st_mtime)]
-    adapters = {None, *(adapter_hash(recipe, variant) for variant in get_args(Variant))}
+    adapters = {None, *(adapter_hash(recipe.checkpoints, variant) for variant in get_args(Variant))}
     comparable = [
         result
         for result in results
@@ -263,12 +235,12 @@ def load_online(recipe: Recipe) -> list[OnlineResult]:
 
 
 def load_online_runs(recipe: Recipe, setting: str) -> Iterator[Run]:
-    return _lines(OnlineFiles.of(recipe, setting).runs, Run)
+    return _lines(recipe.data.online(setting).runs, Run)
 
 
 def load_tournaments(recipe: Recipe, setting: str) -> Iterator[Tournament]:
     """Of the runs in `load_online_runs`, a run's steps in order."""
-    return _lines(OnlineFiles.of(recipe, setting).tournaments, Tournament)
+    return _lines(recipe.data.online(setting).tournaments, Tournament)
 
 
 def _lines(path: Path, kind: type[R]) -> Iterator[R]:

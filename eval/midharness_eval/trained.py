@@ -4,19 +4,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self, get_args
 
-from midharness.agents.embedded.tasks import load_task
 from midharness.core.errors import DataError
-from midharness.core.files import read_jsonl
-from midharness.core.recipe import Recipe
 from midharness.core.records import Run, Variant
-from midharness.stages.adapter_files import MANIFEST
-from midharness.stages.export import exported_manifest
+from midharness.environments.embedded.tasks import load_task
+from midharness.recipe.recipe import Recipe
+from midharness.store.files import read_jsonl
+from midharness.store.manifests import MANIFEST, exported_manifest
 
 
 def trained_task_ids(recipe: Recipe) -> set[str]:
     """Of every adapter, so that all settings meet the same tasks."""
-    exported = [v for v in get_args(Variant) if (recipe.export_dir(v) / MANIFEST).exists()]
-    return {task for variant in exported for task in exported_manifest(recipe, variant).task_ids}
+    exported = [v for v in get_args(Variant) if (recipe.checkpoints.export(v) / MANIFEST).exists()]
+    return {
+        task
+        for variant in exported
+        for task in exported_manifest(recipe.checkpoints, variant).task_ids
+    }
 
 
 def collected_texts(recipe: Recipe) -> set[tuple[str, str]]:

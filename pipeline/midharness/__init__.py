@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from midharness.judging.tournament import Selection
-    from midharness.serve.api import AsyncSelector, Selector
+    from midharness.judging.mechanisms.tournament import Selection
+    from midharness.verifier.api import AsyncSelector, Selector
 
 __all__ = ["AsyncSelector", "Selection", "Selector"]
 
@@ -17,5 +17,5 @@ __all__ = ["AsyncSelector", "Selection", "Selector"]
 def __getattr__(name: str) -> object:
     # On demand, because every command imports this package first.
     if name in __all__:
-        return getattr(import_module("midharness.serve.api"), name)
+        return getattr(import_module("midharness.verifier.api"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

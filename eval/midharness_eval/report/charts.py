@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from midharness.core.estimates import Estimate
 from midharness_eval.report.formats import number, share, words
 from midharness_eval.report.geometry import Axis, Chart, Point, Series, heights
 from midharness_eval.report.tables import COLUMNS
 from midharness_eval.report.training import Logged
-from midharness_eval.results import Estimate, OfflineResult, OnlineResult, ScoreDistribution
+from midharness_eval.results import OfflineResult, OnlineResult, ScoreDistribution
 
 # Series at one turn stand this far apart, so that both intervals show.
 NUDGE = 0.12

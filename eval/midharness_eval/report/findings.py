@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Self
 
-from midharness.core.files import read_json
-from midharness.core.recipe import Recipe
 from midharness.core.records import Labels, Variant
-from midharness.core.stage import Counts, StageRecord
-from midharness.stages.branch_files import corpus_labels
-from midharness_eval.gold import load_gold
-from midharness_eval.gold_measures import GoldResult
+from midharness.recipe.recipe import Recipe
+from midharness.store.files import read_json
+from midharness.store.labels import corpus_labels
+from midharness.store.stage import Counts, StageRecord
+from midharness_eval.offline.gold import load_gold
+from midharness_eval.offline.gold_measures import GoldResult
 from midharness_eval.report.progress import stage_records
 from midharness_eval.report.spend import Spend, read_spend
 from midharness_eval.report.training import Logged, read_curve

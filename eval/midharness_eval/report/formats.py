@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from midharness_eval.results import Estimate
+from midharness.core.estimates import Estimate
 
 Format = Callable[[float], str]
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from midharness.agents.readers.run_table import RunTable
 from midharness.core.records import Run
-from midharness.core.stage import Counts
+from midharness.store.run_table import RunTable
+from midharness.store.stage import Counts
 from midharness_eval.report.findings import Findings
 
 EXPLANATIONS = {
@@ -53,7 +53,7 @@ class Remark:
 
 
 @dataclass(frozen=True)
-class Level:
+class FunnelLevel:
     level: str
     unit: str
     count: float | None
@@ -61,7 +61,7 @@ class Level:
     remarks: list[Remark]
 
 
-def funnel(findings: Findings) -> Iterator[Level]:
+def funnel(findings: Findings) -> Iterator[FunnelLevel]:
     paired, judged, kept = map(findings.counts, ("pairs", "judge", "balance"))
     if findings.labels != "teacher":
         judged = {}  # The teacher's counts describe a part of the labels at most.
@@ -73,11 +73,11 @@ def funnel(findings: Findings) -> Iterator[Level]:
     with RunTable(path, Run) as runs:
         stored = len(runs) if path.exists() else None
     lost = "unreadable", "trials_left_out", "trials_without_records", "crashed_runs"
-    yield Level("Runs", "runs", stored, _notes(arrived, *lost, "runs_without_a_transcript"))
+    yield FunnelLevel("Runs", "runs", stored, _notes(arrived, *lost, "runs_without_a_transcript"))
     remarks = _drops(paired, "states_without_a_choice") + _notes(arrived, "states_too_long")
-    yield Level("States", "states", paired.get("states"), remarks)
+    yield FunnelLevel("States", "states", paired.get("states"), remarks)
     remarks = _drops(paired, "invalid_candidates", "repeated_candidates")
-    yield Level("Candidates", "candidates", paired.get("candidates"), remarks)
+    yield FunnelLevel("Candidates", "candidates", paired.get("candidates"), remarks)
 
     failed = [name for name in judged if name.startswith("failed_")]
     remarks = _drops(paired, "repeated_pairs") + (
@@ -85,22 +85,24 @@ def funnel(findings: Findings) -> Iterator[Level]:
         if judged
         else _drops(kept, "pairs_without_a_judgment")
     )
-    yield Level("Pairs", "pairs", _total(paired, "pairs", "repeated_pairs"), remarks)
+    yield FunnelLevel("Pairs", "pairs", _total(paired, "pairs", "repeated_pairs"), remarks)
     remarks = _drops(kept, "below_min_gap", "dropped_to_balance")
     remarks += _notes(kept, "judgments_without_a_pair")
     remarks += _notes(kept, *(name for name in EXPLANATIONS if name.startswith("labels_from_")))
-    yield Level("Judged pairs", "pairs", judged.get("pairs_judged", kept.get("judgments")), remarks)
+    yield FunnelLevel(
+        "Judged pairs", "pairs", judged.get("pairs_judged", kept.get("judgments")), remarks
+    )
     remarks = _drops(kept, "reasoning_analysis_rows")
     remarks += _notes(kept, *(name for name in EXPLANATIONS if name.startswith("states_with_")))
     balanced = _total(kept, "reasoning_train_rows", "reasoning_analysis_rows")
-    yield Level("Balanced pairs", "pairs", balanced, remarks)
+    yield FunnelLevel("Balanced pairs", "pairs", balanced, remarks)
 
     reasoning, decision = kept.get("reasoning_train_rows"), kept.get("decision_train_rows")
     remarks = _drops({"train_ties": (reasoning or 0) - (decision or 0)}, "train_ties")
     remarks += _notes(findings.counts("train reasoning"), "rows_too_long")
-    yield Level("Reasoning training rows", "pairs", reasoning, remarks)
+    yield FunnelLevel("Reasoning training rows", "pairs", reasoning, remarks)
     remarks = _notes(findings.counts("train decision"), "rows_too_long")
-    yield Level("Decision-only training rows", "pairs", decision, remarks)
+    yield FunnelLevel("Decision-only training rows", "pairs", decision, remarks)
 
 
 def _total(counts: Counts, *names: str) -> float | None:

@@ -8,13 +8,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from midharness_eval.report import answer, charts, formats
 from midharness_eval.report.findings import Findings
-from midharness_eval.report.sampling import TEXT_CHARS, Sample
+from midharness_eval.report.sampling import TEXT_CHARS, ShownStates
 from midharness_eval.report.tables import COLUMNS, Tables
 
 FOLDER = Path(__file__).parent
 
 
-def render(findings: Findings, tables: Tables, sample: Sample) -> str:
+def render(findings: Findings, tables: Tables, sample: ShownStates) -> str:
     style, script = ((FOLDER / name).read_text("utf-8") for name in ("page.css", "page.js"))
     jinja = Environment(
         loader=FileSystemLoader(FOLDER),

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Literal
 
-from midharness.core.files import file_hash, read_json
-from midharness.core.recipe import Recipe
-from midharness.core.stage import StageRecord
-from midharness.stages.branch_files import corpus_labels
+from midharness.recipe.recipe import Recipe
+from midharness.store.files import file_hash, read_json
+from midharness.store.labels import corpus_labels
+from midharness.store.stage import StageRecord
 
 # A pipeline is complete without these, so they are listed only if they ran.
 OPTIONAL = ("collect", "import", "resample", "audit")
@@ -27,8 +27,8 @@ def stage_records(recipe: Recipe) -> dict[str, Path]:
     names = "collect", "import", "resample", "pairs", "judge", "audit", "branch", "balance"
     paths = {name: recipe.corpus_source.stage_record(name) for name in names}
     for command, prefix, place in (
-        ("train", "train", recipe.checkpoint_record),
-        ("export", "export", recipe.checkpoint_record),
+        ("train", "train", recipe.checkpoints.stage_record),
+        ("export", "export", recipe.checkpoints.stage_record),
         ("eval offline", "offline", recipe.data.stage_record),
     ):
         paths |= {f"{command} {v}": place(f"{prefix}-{v}") for v in recipe.train.variants}

@@ -7,13 +7,13 @@ from functools import lru_cache
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
-from midharness.agents.readers.run_table import RunTable
 from midharness.core.errors import DataError
 from midharness.core.ids import digest
-from midharness.core.recipe import Recipe
 from midharness.core.records import Run
-from midharness.judging.masking import Masker
 from midharness.judging.pairing import resolve
+from midharness.masking.masker import Masker
+from midharness.recipe.recipe import Recipe
+from midharness.store.run_table import RunTable
 from midharness_eval.report.states import (
     ANALYSIS,
     CorpusState,
@@ -21,7 +21,7 @@ from midharness_eval.report.states import (
     corpus_states,
     describe_tournament,
 )
-from midharness_eval.results import OnlineFiles, load_online, load_tournaments
+from midharness_eval.results import load_online, load_tournaments
 
 STATE_BYTES = 16_000_000
 ANALYSIS_SHARE = 0.8
@@ -29,7 +29,7 @@ TEXT_CHARS = 4_000
 
 
 @dataclass
-class Sample:
+class ShownStates:
     runs: dict[str, Json] = field(default_factory=dict)
     """Each with its steps up to its last state here, so that states share their history."""
     states: list[Json] = field(default_factory=list)
@@ -80,9 +80,9 @@ class Sample:
         return True
 
 
-def sample_states(recipe: Recipe) -> Sample:
+def sample_states(recipe: Recipe) -> ShownStates:
     """Analysis states first, disagreements before the rest; then online and training states."""
-    sample, states = Sample(), corpus_states(recipe)
+    sample, states = ShownStates(), corpus_states(recipe)
     # Among equals, whole runs in a seeded order, which share their history.
     states.sort(key=lambda state: digest(recipe.seed, state.pairs[0].run_id))
     states.sort(key=CorpusState.urgency, reverse=True)
@@ -96,7 +96,9 @@ def sample_states(recipe: Recipe) -> Sample:
     return sample
 
 
-def _add_corpus(sample: Sample, recipe: Recipe, states: list[CorpusState], limit: float) -> None:
+def _add_corpus(
+    sample: ShownStates, recipe: Recipe, states: list[CorpusState], limit: float
+) -> None:
     sample.offered.update(state.source for state in states)
     with RunTable(recipe.corpus_source.runs, Run) as runs:
         load = lru_cache(maxsize=8)(runs.get)
@@ -116,9 +118,9 @@ def _is_current(run: Run, state: CorpusState) -> bool:
         return False
 
 
-def _add_online(sample: Sample, recipe: Recipe, setting: str, limit: float) -> None:
+def _add_online(sample: ShownStates, recipe: Recipe, setting: str, limit: float) -> None:
     source, has_room = f"online: {setting}", True
-    with RunTable(OnlineFiles.of(recipe, setting).runs, Run) as runs:
+    with RunTable(recipe.data.online(setting).runs, Run) as runs:
         load = lru_cache(maxsize=1)(runs.get)
         for tournament in filter(lambda t: t.calls, load_tournaments(recipe, setting)):
             sample.offered[source] += 1

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from midharness.core.recipe import Recipe
-from midharness.llm.teacher.ledger import Ledger, Tally, read_ledger
+from midharness.recipe.recipe import Recipe
+from midharness.teacher.ledger import Ledger, Tally, read_ledger
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,18 @@ from typing import get_args
 
 from pydantic_core import to_json
 
-from midharness.core.files import file_hash, write_text
 from midharness.core.ids import digest
-from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
-from midharness.core.stage import Counts, Stage, StageResult
 from midharness.core.tracking import asks_for_wandb
-from midharness.stages.branch_files import GoldFiles
+from midharness.recipe.recipe import Recipe
+from midharness.store.files import file_hash, write_text
+from midharness.store.stage import Counts, Stage, StageResult
 from midharness_eval.report.findings import Findings
 from midharness_eval.report.page import render
 from midharness_eval.report.progress import stage_records
 from midharness_eval.report.sampling import sample_states
 from midharness_eval.report.tables import log_to_wandb, tables
 from midharness_eval.report.training import trainer_state
-from midharness_eval.results import OfflineFiles
 
 
 def write_report(recipe: Recipe) -> StageResult:
@@ -63,8 +61,8 @@ def _sources(recipe: Recipe) -> list[Path]:
     source = recipe.corpus_source
     paths = [source.runs, source.pairs, source.judgments, source.failures, source.split]
     paths += [source.ledger, recipe.data.ledger, *stage_records(recipe).values()]
-    paths += [GoldFiles.of(source).labels, GoldFiles.of(recipe.data).result]
+    paths += [source.gold.labels, recipe.data.gold.result]
     for variant in get_args(Variant):
-        offline = OfflineFiles.of(recipe, variant)
+        offline = recipe.data.offline(variant)
         paths += [trainer_state(recipe, variant), offline.result, offline.answers, offline.review]
     return [*paths, *sorted((recipe.data_dir / "online").glob("*/[!.]*.json*"))]

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from midharness.core.files import read_jsonl
-from midharness.core.recipe import Recipe
 from midharness.core.records import Answer, Failure, Judgment, Pair, Verdict
 from midharness.judging.calls import Call
 from midharness.judging.verdicts import InvalidReply, parse_verdict
-from midharness.stages.branch_files import GoldFiles, corpus_labels
+from midharness.recipe.recipe import Recipe
 from midharness.stages.splitting import read_split
-from midharness_eval.agreement import top_candidate
+from midharness.store.files import read_jsonl
+from midharness.store.labels import corpus_labels
+from midharness_eval.offline.agreement import top_candidate
 from midharness_eval.report.formats import words
 from midharness_eval.results import (
     Tournament,
@@ -118,7 +118,7 @@ def describe_tournament(tournament: Tournament) -> Json:
 
 def _answers(recipe: Recipe) -> Iterator[tuple[str, str, Answer]]:
     source = recipe.corpus_source
-    path = GoldFiles.of(source).labels if corpus_labels(source) == "gold" else source.judgments
+    path = source.gold.labels if corpus_labels(source) == "gold" else source.judgments
     for judgment in read_jsonl(path, Judgment) if path.exists() else ():
         yield TEACHER, judgment.pair_id, judgment
     for variant in dict.fromkeys(recipe.train.variants):

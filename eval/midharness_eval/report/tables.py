@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from midharness.core.recipe import Recipe
+from midharness.core.estimates import Estimate
 from midharness.core.tracking import avoid_login_prompt, wandb_project
+from midharness.recipe.recipe import Recipe
 from midharness_eval.report.findings import Findings
 from midharness_eval.report.formats import duration, number, points, score_change, share, usd, words
 from midharness_eval.report.funnel import funnel
 from midharness_eval.report.progress import progress
-from midharness_eval.results import Estimate
 
-Row = dict[str, Any]
-Tables = dict[str, list[Row]]
+TableRow = dict[str, Any]
+Tables = dict[str, list[TableRow]]
 
 # By a row's key: its heading, and how its values are spelled. Other keys hold plain numbers.
 COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -132,7 +132,7 @@ def tables(findings: Findings) -> Tables:
     }
 
 
-def _review_rows(findings: Findings) -> Iterator[Row]:
+def _review_rows(findings: Findings) -> Iterator[TableRow]:
     for review in findings.reviews:
         for name, counts in review.verifiers.items():
             others = counts.model_dump(include={"teacher_not_clearly_right", "unanswered"})
@@ -154,7 +154,7 @@ def log_to_wandb(recipe: Recipe, named: Tables) -> None:
                 run.log({title: wandb.Table(columns=[*columns], data=data)})
 
 
-def _cells(row: Row) -> Iterator[tuple[str, object]]:
+def _cells(row: TableRow) -> Iterator[tuple[str, object]]:
     for key, value in row.items():
         if isinstance(value, Estimate):
             yield from {key: value.mean, f"{key}_low": value.low, f"{key}_high": value.high}.items()

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from midharness.core.files import read_json
-from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
+from midharness.recipe.recipe import Recipe
+from midharness.store.files import read_json
 
 
 class Logged(BaseModel):
@@ -20,7 +20,7 @@ class TrainerState(BaseModel):
 
 
 def trainer_state(recipe: Recipe, variant: Variant) -> Path:
-    return recipe.adapter_dir(variant) / "trainer_state.json"
+    return recipe.checkpoints.adapter(variant) / "trainer_state.json"
 
 
 def read_curve(recipe: Recipe, variant: Variant) -> list[Logged]:

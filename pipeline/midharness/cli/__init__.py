@@ -3,8 +3,8 @@
 
 def main() -> None:
     from midharness.cli.commands import app
+    from midharness.cli.reporting import user_facing
     from midharness.core.allocator import let_idle_threads_sleep
-    from midharness.core.reporting import user_facing
 
     let_idle_threads_sleep()
     with user_facing():

@@ -8,7 +8,7 @@ import typer
 from midharness.cli import branch, init, judge, report, serve, status
 from midharness.cli.evaluation import evaluation
 from midharness.cli.options import Overrides, RecipeName, load
-from midharness.core.summary import show
+from midharness.cli.summary import show
 
 app = typer.Typer(
     help="Distil a verifier for terminal agents. Start with: midharness run quickstart",
@@ -25,11 +25,11 @@ app.command()(status.status)
 @app.command()
 def run(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Run every stage that is not yet done."""
-    from midharness.cli.pipeline import plan_rounds
-    from midharness.core.plan import run_plan
-    from midharness.core.recipe_file import load_rounds
-    from midharness.serve.evidence import serving_line
-    from midharness_eval.scoreboard import scoreboard
+    from midharness.recipe.loading import load_rounds
+    from midharness.verifier.evidence import serving_line
+    from midharness.workflow.order import plan_rounds
+    from midharness.workflow.plan import run_plan
+    from midharness_eval.online.scoreboard import scoreboard
 
     rounds, results = load_rounds(recipe, overrides or ()), []
     try:
@@ -46,7 +46,7 @@ def run(recipe: RecipeName, overrides: Overrides = None) -> None:
 @app.command()
 def collect(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Run the agent, recording N candidates a step."""
-    from midharness.cli.pipeline import collect_anywhere
+    from midharness.workflow.order import collect_anywhere
 
     show(collect_anywhere(load(recipe, overrides)))
 
@@ -100,7 +100,7 @@ def train(
     ] = False,
 ) -> None:
     """Train an adapter for each variant."""
-    from midharness.train.stage import train
+    from midharness.stages.train import train
 
     loaded = load(recipe, overrides)
     if dry_run:

@@ -21,8 +21,8 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented recipe for your own agent's runs. It never overwrites a file."""
-    from midharness.core.recipe_file import load_recipe
-    from midharness.core.starter_recipe import PLACEHOLDER, copied_recipe, starter_recipe, write_new
+    from midharness.recipe.loading import load_recipe
+    from midharness.recipe.starter import PLACEHOLDER, copied_recipe, starter_recipe, write_new
 
     if source is not None and (model, base_url) != (None, None):
         raise typer.BadParameter("--from copies a recipe as it is. Edit the copy afterwards.")

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from midharness.cli.options import Overrides, RecipeName, load
-from midharness.core.summary import printable, show
+from midharness.cli.summary import printable, show
 
 if TYPE_CHECKING:
-    from midharness.llm.teacher.estimate import Estimate
+    from midharness.teacher.estimate import Quote
 
 
 def judge(
@@ -69,14 +69,14 @@ def judge(
         )
 
 
-def ask_to_pay(estimate: "Estimate") -> bool:
+def ask_to_pay(estimate: "Quote") -> bool:
     """Without a terminal the answer is no."""
     typer.echo(describe(estimate), err=True)
     question = f"No budget is set. Buy these, stopping at ${estimate.ceiling_usd:,.2f} at most?"
     return sys.stdin.isatty() and typer.confirm(question, default=False, err=True)
 
 
-def describe(estimate: "Estimate") -> str:
+def describe(estimate: "Quote") -> str:
     usage = estimate.usage
     rows = {"Teacher": estimate.teacher, "Calls": f"{estimate.calls:,}"}
     if usage.input:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from midharness.core.recipe import Recipe
+    from midharness.recipe.recipe import Recipe
 
 RecipeName = Annotated[
     str, typer.Argument(metavar="RECIPE", help="A YAML file, or a bundled recipe's name.")
@@ -19,6 +19,6 @@ Overrides = Annotated[
 
 
 def load(recipe: str, overrides: list[str] | None) -> "Recipe":
-    from midharness.core.recipe_file import load_recipe
+    from midharness.recipe.loading import load_recipe
 
     return load_recipe(recipe, overrides or ())

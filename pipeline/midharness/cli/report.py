@@ -1,7 +1,7 @@
 """The `report` command."""
 
 from midharness.cli.options import Overrides, RecipeName, load
-from midharness.core.summary import show
+from midharness.cli.summary import show
 
 
 def report(recipe: RecipeName, overrides: Overrides = None) -> None:

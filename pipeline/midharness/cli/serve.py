@@ -28,8 +28,8 @@ def serve(
     """Serve the verifier as an OpenAI-compatible proxy in front of the generator."""
     import asyncio
 
-    from midharness.serve.evidence import what_to_serve
     from midharness.serve.lifetime import serve_until_stopped
+    from midharness.verifier.evidence import what_to_serve
 
     loaded = load(recipe, overrides)
     if loaded.round <= (later := len(loaded.rounds)):

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from midharness.cli.options import Overrides, RecipeName
+from midharness.cli.summary import printable
 from midharness.core.api_keys import without_keys
-from midharness.core.summary import printable
 
 if TYPE_CHECKING:
-    from midharness.core.plan import Standing
-    from midharness.core.recipe import Recipe
+    from midharness.recipe.recipe import Recipe
+    from midharness.workflow.plan import Standing
 
 _COLOURS = {"done": "green", "ok": "green", "blocked": "red", "failed": "red", "waiting": None}
 
@@ -26,11 +26,11 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what `run` would do, and whether it can. Exits with 1 if something is in its way."""
-    from midharness.cli.checks import run_checks
-    from midharness.cli.pipeline import plan_rounds
-    from midharness.core.plan import survey
-    from midharness.core.recipe_file import load_rounds
-    from midharness.serve.evidence import serving_line
+    from midharness.recipe.loading import load_rounds
+    from midharness.verifier.evidence import serving_line
+    from midharness.workflow.checks import run_checks
+    from midharness.workflow.order import plan_rounds
+    from midharness.workflow.plan import survey
 
     rounds = load_rounds(recipe, overrides or ())
     standings = list(survey(plan_rounds(rounds, confirm=lambda estimate: False)))

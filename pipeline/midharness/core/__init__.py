@@ -1,1 +1,1 @@
-"""Records, the recipe, the run folder and errors."""
+"""Records, ids, errors and keys."""

@@ -4,11 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import combinations, permutations
+from typing import Literal
 
 from midharness.core.errors import DataError
 from midharness.core.ids import digest, seeded
-from midharness.core.recipe import Pairing
-from midharness.core.records import Pair, Run, State
+from midharness.core.records import Pair, Record, Run, State
+
+
+class Pairing(Record):
+    scheme: Literal["ring", "all"] = "ring"
+    """`ring` sets each candidate against two neighbours. `all` is 28 pairs for 8 candidates."""
+    both_orders: bool = False
+    """Judge each pair in both orders, which doubles the teacher's bill."""
 
 
 def distinct_valid(candidates: Sequence[str | None]) -> list[int]:

@@ -13,11 +13,11 @@ from jinja2 import StrictUndefined, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
 from pydantic import ValidationInfo, field_validator
 
-from midharness.core.recipe import Prompting
-from midharness.core.recipe_file import find_yaml, load_settings
 from midharness.core.records import Record, State, Step, Variant
-from midharness.judging.first_masking import FirstMasker
-from midharness.judging.masking import MASKING, Masker
+from midharness.masking.first_rules import FirstMasker
+from midharness.masking.masker import MASKING, Masker
+
+TEMPLATES = Path(__file__).parent / "templates"
 
 # Spellings that tokenizers turn into control tokens, wherever in a message they stand.
 CONTROL_TOKEN = re.compile(
@@ -75,12 +75,6 @@ class PromptFormat(Record):
 
     templates: Templates
     history_chars: int
-
-
-def load_prompt_format(settings: Prompting) -> PromptFormat:
-    path = find_yaml(settings.templates, Path(__file__).parent / "templates", "prompt templates")
-    templates = load_settings(path, Templates)
-    return PromptFormat(templates=templates, history_chars=settings.history_chars)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from midharness.core.errors import first_problem
 from midharness.core.records import Variant, Verdict
-from midharness.judging.first_masking import FirstMasker
-from midharness.judging.masking import Masker
 from midharness.judging.prompts import CONTROL_TOKEN
+from midharness.masking.first_rules import FirstMasker
+from midharness.masking.masker import Masker
 
 REASONING_WORDS = range(45, 161)  # Paper, B.2. Other lengths are counted, but stay valid.
 

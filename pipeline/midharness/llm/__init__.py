@@ -1,1 +1,1 @@
-"""Models behind one interface, and what their answers cost."""
+"""Models behind one interface, on a server or in process."""

@@ -6,13 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
 
 from midharness.core.ids import digest
-from midharness.core.journal import Journal
-from midharness.core.model_identity import model_identity
-from midharness.core.needs import generator_server
-from midharness.core.recipe import Recipe
 from midharness.core.records import Record
-from midharness.core.sources import note_source, source_number
 from midharness.llm.model import Model, Request, Sample
+from midharness.llm.sources import note_source, source_number
+from midharness.recipe.recipe import Recipe
+from midharness.store.journal import Journal
+from midharness.store.model_identity import model_identity
+from midharness.workflow.needs import generator_server
 
 
 class SavedSamples(Record):

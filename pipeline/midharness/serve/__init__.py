@@ -1,1 +1,1 @@
-"""The inference verifier: an OpenAI-compatible proxy, and the same selection from Python."""
+"""The proxy, which puts a verifier in front of any agent."""

@@ -7,12 +7,12 @@ from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from midharness.agents.readers.documents import parse_document
 from midharness.core.errors import ModelError
 from midharness.llm.server import Body, Refused
 from midharness.serve.access import admit
 from midharness.serve.proxy import Proxy
 from midharness.serve.wire import Rejected, error_response, forwarded_error, json_response
+from midharness.trajectories.documents import parse_document
 
 MAX_RUN_KEY_CHARS = 256
 

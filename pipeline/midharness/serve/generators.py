@@ -12,20 +12,19 @@ from fastapi.responses import StreamingResponse
 from jinja2 import TemplateError
 
 from midharness.core.errors import first_problem
-from midharness.core.needs import generator_server
-from midharness.core.recipe import Generator as GeneratorSettings
-from midharness.core.recipe import Recipe
 from midharness.llm.client import open_client
 from midharness.llm.local import LocalModel
 from midharness.llm.model import PromptTooLong, Request, Sample
 from midharness.llm.server import Body, ServerModel
+from midharness.recipe.recipe import GeneratorSettings, Recipe
 from midharness.serve.wire import Rejected, completion_response
+from midharness.workflow.needs import generator_server
 
 GENERATOR_SECONDS = 3_600
 MAX_LOCAL_CHOICES = 128
 
 
-class Generator(Protocol):
+class Upstream(Protocol):
     async def completions(self, body: Body, n: int) -> list[Body]:
         """With `n` choices in all."""
 
@@ -34,7 +33,7 @@ class Generator(Protocol):
 
 
 @asynccontextmanager
-async def open_upstream(recipe: Recipe, local: LocalModel) -> AsyncIterator[Generator]:
+async def open_upstream(recipe: Recipe, local: LocalModel) -> AsyncIterator[Upstream]:
     settings = recipe.generator
     if not settings.base_url:
         _ = local.engine  # A model that cannot load is named now, not to the first agent.

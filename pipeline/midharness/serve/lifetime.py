@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from midharness.agents.readers.steps import JOURNAL
 from midharness.core.errors import RecipeError
-from midharness.core.folder import DataFolder
-from midharness.core.recipe import Recipe
+from midharness.recipe.recipe import Recipe
 from midharness.serve.recording import write_runs
 from midharness.serve.server import running_proxy
+from midharness.store.folders import DataFolder
+from midharness.trajectories.recorded.steps import JOURNAL
 
 log = logging.getLogger(__name__)
 

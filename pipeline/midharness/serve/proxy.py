@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 from fastapi import Response
 
-from midharness.agents.actions import ActionFormat
-from midharness.agents.readers.requests import ActionRequest, read_request
-from midharness.agents.verifier import Verifier
-from midharness.core.recipe import Recipe
-from midharness.judging.adaptive import sample_lazily
-from midharness.judging.tournament import Selection, first_runnable
+from midharness.judging.mechanisms.adaptive import sample_lazily
+from midharness.judging.mechanisms.tournament import Selection, first_runnable
 from midharness.llm.server import Body, usage_of
-from midharness.serve.generators import Generator
-from midharness.serve.recording import RecordedStep, Recorder
+from midharness.recipe.recipe import Recipe
+from midharness.serve.generators import Upstream
+from midharness.serve.recording import Recorder
 from midharness.serve.wire import completion_response
+from midharness.trajectories.actions import ActionFormat
+from midharness.trajectories.recorded.steps import RecordedStep
+from midharness.trajectories.requests import ActionRequest, read_request
+from midharness.verifier.choosing import Verifier
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class _Sample(NamedTuple):
 @dataclass
 class Proxy:
     recipe: Recipe
-    generator: Generator
+    generator: Upstream
     verifier: Verifier
     recorder: Recorder | None = None
     action_format: ActionFormat | None = None

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from midharness.agents.readers.recorded import read_recorded
-from midharness.agents.readers.recording_folder import (
+from midharness.stages.run_store import edit_runs
+from midharness.store.files import write_json
+from midharness.store.folders import DataFolder
+from midharness.store.journal import Journal
+from midharness.trajectories.recorded.folder import (
     WRITTEN,
     RecordingFolder,
     Written,
     fingerprint,
 )
-from midharness.agents.readers.steps import JOURNAL, RecordedStep, prefix_ids, read_steps
-from midharness.core.files import write_json
-from midharness.core.folder import DataFolder
-from midharness.core.journal import Journal
-from midharness.stages.run_store import edit_runs
+from midharness.trajectories.recorded.runs import read_recorded
+from midharness.trajectories.recorded.steps import JOURNAL, RecordedStep, prefix_ids, read_steps
 
 __all__ = ["RecordedStep", "Recorder", "read_recorded", "read_steps", "recording_to", "write_runs"]
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
-from midharness.agents.actions import ActionFormat
 from midharness.core.errors import RecipeError
-from midharness.core.recipe import Recipe
+from midharness.recipe.recipe import Recipe
 from midharness.serve.access import proxy_key
 from midharness.serve.app import create_app
 from midharness.serve.generators import open_upstream
 from midharness.serve.proxy import Proxy
 from midharness.serve.recording import recording_to
-from midharness.serve.verifiers import open_verifier, shared_model
+from midharness.trajectories.actions import ActionFormat
+from midharness.verifier.opening import open_verifier, shared_model
 
 log = logging.getLogger(__name__)
 

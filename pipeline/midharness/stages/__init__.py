@@ -1,1 +1,1 @@
-"""The stages around training, each a function from a recipe to files."""
+"""A file for each stage: functions from a recipe to files."""

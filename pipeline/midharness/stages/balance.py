@@ -8,21 +8,22 @@ from itertools import product
 from typing import get_args
 
 from midharness.core.errors import DataError
-from midharness.core.files import read_jsonl, write_json
-from midharness.core.folder import DataFolder
 from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
-from midharness.core.recipe import Recipe
 from midharness.core.records import Judgment, Pair, Split, Variant, Winner
-from midharness.core.stage import Counts, Stage, StageResult
-from midharness.judging.masking import MASKING
-from midharness.judging.prompts import PromptFormat, Renderer, load_prompt_format
+from midharness.judging.prompts import PromptFormat, Renderer
 from midharness.judging.verdicts import format_answer
-from midharness.stages.branch_files import label_files, read_labels
+from midharness.masking.masker import MASKING
+from midharness.recipe.recipe import Recipe
+from midharness.recipe.templates import load_prompt_format
 from midharness.stages.corpus import corpus_writer
 from midharness.stages.dataset_card import write_card
 from midharness.stages.pairs import MAKES_RUNS, paired_runs
 from midharness.stages.splitting import StoredSplit, extend_split, read_split
+from midharness.store.files import read_jsonl, write_json
+from midharness.store.folders import DataFolder
+from midharness.store.labels import label_files, read_labels
+from midharness.store.stage import Counts, Stage, StageResult
 
 log = logging.getLogger(__name__)
 

@@ -6,25 +6,24 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from midharness.agents.embedded.agent import Agent
-from midharness.agents.embedded.branching import task_of, try_candidates
-from midharness.agents.embedded.families import TASKS_VERSION
-from midharness.agents.readers.run_table import RunTable
 from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError, RecipeError
-from midharness.core.files import read_jsonl, write_jsonl
-from midharness.core.gold_settings import Gold
 from midharness.core.ids import digest
-from midharness.core.recipe import Recipe
 from midharness.core.records import Judgment, Pair, Run, State
-from midharness.core.sources import source_number
-from midharness.core.stage import Counts, Stage, StageResult
+from midharness.environments.embedded.agent import Agent
+from midharness.environments.embedded.branching import task_of, try_candidates
+from midharness.environments.embedded.families import TASKS_VERSION
 from midharness.judging.gold import Branch, BranchedState, gold_judgment
 from midharness.llm.generator import open_generator
-from midharness.stages.branch_files import GoldFiles
-from midharness.stages.label_file import LabelFile
+from midharness.llm.sources import source_number
+from midharness.recipe.gold_settings import Gold
+from midharness.recipe.recipe import Recipe
 from midharness.stages.pairs import MAKES_RUNS, paired_runs
 from midharness.stages.splitting import read_split
+from midharness.store.files import read_jsonl, write_jsonl
+from midharness.store.label_file import LabelFile
+from midharness.store.run_table import RunTable
+from midharness.store.stage import Counts, Stage, StageResult
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def branch(recipe: Recipe, roll_out: RollOut | None = None) -> StageResult:
 
 def branch_stage(recipe: Recipe) -> Stage:
     require_usable_labels(recipe)
-    data, gold, files = recipe.data, recipe.gold or Gold(), GoldFiles.of(recipe.data)
+    data, gold, files = recipe.data, recipe.gold or Gold(), recipe.data.gold
     settings = {**recipe.generation(), **gold.model_dump()}
     if recipe.collect and recipe.collect.harbor:
         settings["harbor"] = recipe.collect.harbor.conduct()
@@ -86,7 +85,7 @@ def sampling_order(recipe: Recipe, state: State) -> str:
 
 
 def _branch(recipe: Recipe, roll_out: RollOut) -> Counts:
-    gold, files = recipe.gold or Gold(), GoldFiles.of(recipe.data)
+    gold, files = recipe.gold or Gold(), recipe.data.gold
     file = LabelFile(files.labels, recipe.data.stage_record("branch"))
     before = read_jsonl(files.branches, BranchedState) if files.branches.exists() else ()
     file.start_tracking(lambda: _labels(recipe, list(before)))

@@ -9,22 +9,22 @@ from statistics import fmean
 
 from pydantic import RootModel
 
-from midharness.agents.embedded.agent import Agent
-from midharness.agents.embedded.drawing import collected_families, draw_tasks
-from midharness.agents.embedded.tasks import Task
-from midharness.agents.readers.records import Recording
-from midharness.agents.readers.run_table import RunTable
 from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError
-from midharness.core.files import read_json, read_jsonl, write_json
-from midharness.core.folder import DataFolder
 from midharness.core.ids import digest
-from midharness.core.recipe import Collect, Recipe
 from midharness.core.records import Pair, Run
-from midharness.core.sources import note_source, source_number
-from midharness.core.stage import Counts, Stage, StageResult
+from midharness.environments.embedded.agent import Agent
+from midharness.environments.embedded.drawing import collected_families, draw_tasks
+from midharness.environments.embedded.tasks import Task
 from midharness.llm.generator import open_generator
+from midharness.llm.sources import note_source, source_number
+from midharness.recipe.recipe import Collect, Recipe
 from midharness.stages.run_store import RunStore, edit_runs
+from midharness.store.files import read_json, read_jsonl, write_json
+from midharness.store.folders import DataFolder
+from midharness.store.run_table import RunTable
+from midharness.store.stage import Counts, Stage, StageResult
+from midharness.trajectories.records import Recording
 
 log = logging.getLogger(__name__)
 

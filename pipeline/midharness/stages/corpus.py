@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from midharness.core.files import atomic
 from midharness.core.records import Judgment, State
 from midharness.judging.prompts import Prompt
+from midharness.store.files import atomic
 
 _MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
 SCHEMA = pa.schema(

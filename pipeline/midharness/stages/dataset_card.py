@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from midharness.core.files import file_hash, read_json, write_text
-from midharness.core.recipe import Recipe
 from midharness.core.records import Labels, Split, Variant
-from midharness.core.stage import Counts, StageRecord
-from midharness.stages.branch_files import GoldFiles, corpus_labels, label_files
-from midharness.stages.label_file import describe_corrections
+from midharness.recipe.recipe import Recipe
+from midharness.store.files import file_hash, read_json, write_text
+from midharness.store.label_file import describe_corrections
+from midharness.store.labels import corpus_labels, label_files
+from midharness.store.stage import Counts, StageRecord
 
 TERMS = (
     "A provider's terms may limit training on its models' outputs, or publishing them. Read the "
@@ -25,7 +25,7 @@ MIXING = (
 
 
 def write_card(recipe: Recipe, counts: Counts, labels: Labels) -> None:
-    data, gold = recipe.data, GoldFiles.of(recipe.data).labels
+    data, gold = recipe.data, recipe.data.gold.labels
     judged = audit = branched = None
     origins = [MIXING] if labels == "mixed" else []
     if labels != "gold":

@@ -8,16 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from midharness.core.errors import DataError, ModelError
-from midharness.core.files import file_hash, read_json, write_json, write_text
-from midharness.core.model_identity import model_identity
-from midharness.core.recipe import Recipe
+from midharness.core.errors import ModelError
 from midharness.core.records import State, Step, Variant
-from midharness.core.stage import Counts, Stage, StageRecord, StageResult
-from midharness.core.user_files import replacing
 from midharness.judging.prompts import Renderer
 from midharness.llm.model import verifier_request
-from midharness.stages.adapter_files import (
+from midharness.recipe.recipe import Recipe
+from midharness.stages.model_card import model_card
+from midharness.store.files import file_hash, read_json, write_json, write_text
+from midharness.store.manifests import (
     ADAPTER_FILES,
     MANIFEST,
     PROVENANCE,
@@ -26,7 +24,9 @@ from midharness.stages.adapter_files import (
     Probe,
     Provenance,
 )
-from midharness.stages.model_card import model_card
+from midharness.store.model_identity import model_identity
+from midharness.store.stage import Counts, Stage, StageRecord, StageResult
+from midharness.store.user_files import replacing
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
@@ -59,18 +59,11 @@ def export(recipe: Recipe, *, merge: bool = False) -> list[StageResult]:
     return [export_variant(recipe, v, merge) for v in dict.fromkeys(recipe.train.variants)]
 
 
-def exported_manifest(recipe: Recipe, variant: Variant) -> Manifest:
-    path = recipe.export_dir(variant) / MANIFEST
-    if not path.exists():
-        raise DataError(f"There is no {variant} adapter at {path.parent}. Run `midharness export`.")
-    return read_json(path, Manifest)
-
-
 def export_stage(recipe: Recipe, variant: Variant) -> Stage:
-    source, target = recipe.adapter_dir(variant), recipe.export_dir(variant)
+    source, target = recipe.checkpoints.adapter(variant), recipe.checkpoints.export(variant)
     return _ExportStage(
         f"export {variant}",
-        recipe.checkpoint_record(f"export-{variant}"),
+        recipe.checkpoints.stage_record(f"export-{variant}"),
         settings={
             "model": [recipe.model, model_identity(recipe.model)],
             "checkpoint_dir": recipe.checkpoint_dir.resolve(),
@@ -85,7 +78,7 @@ def export_stage(recipe: Recipe, variant: Variant) -> Stage:
 
 
 def export_variant(recipe: Recipe, variant: Variant, merge: bool = False) -> StageResult:
-    source, target = recipe.adapter_dir(variant), recipe.export_dir(variant)
+    source, target = recipe.checkpoints.adapter(variant), recipe.checkpoints.export(variant)
     stage = export_stage(recipe, variant)
     stage.require_inputs()
     provenance = read_json(source / PROVENANCE, Provenance)
@@ -102,7 +95,10 @@ def export_variant(recipe: Recipe, variant: Variant, merge: bool = False) -> Sta
 def _write(recipe: Recipe, provenance: Provenance, merge: bool) -> Counts:
     from midharness.llm.weights import load_config
 
-    source, target = recipe.adapter_dir(provenance.variant), recipe.export_dir(provenance.variant)
+    source, target = (
+        recipe.checkpoints.adapter(provenance.variant),
+        recipe.checkpoints.export(provenance.variant),
+    )
     if provenance.settings["model"] != model_identity(recipe.model):
         raise ModelError(
             f"{source} was trained on other weights ({provenance.base_model}, as it was then) than "
@@ -134,9 +130,9 @@ def _write(recipe: Recipe, provenance: Provenance, merge: bool) -> Counts:
             model_card(manifest, serve_command(recipe, Path(served), rank, kind)),
         )
         others = {
-            name_with_variant(recipe, other): recipe.export_dir(other).resolve() / served
+            name_with_variant(recipe, other): recipe.checkpoints.export(other).resolve() / served
             for other in recipe.train.variants
-            if other != provenance.variant and recipe.adapter_dir(other).exists()
+            if other != provenance.variant and recipe.checkpoints.adapter(other).exists()
         }
         command = serve_command(recipe, target.resolve() / served, rank, kind, others)
         write_text(folder / "serve.sh", command + "\n")

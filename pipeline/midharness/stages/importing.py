@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
-from midharness.agents.leaks import CLOSE
-from midharness.agents.readers.discovery import read_runs
-from midharness.agents.readers.failures import Unreadable
-from midharness.agents.readers.records import Recording
 from midharness.core.errors import DataError
 from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
-from midharness.core.recipe import Recipe
 from midharness.core.records import Run, Step
-from midharness.core.stage import Stage, StageResult
+from midharness.recipe.recipe import Recipe
 from midharness.stages.run_store import RunStore, edit_runs
+from midharness.store.stage import Stage, StageResult
+from midharness.trajectories.discovery import read_runs
+from midharness.trajectories.failures import Unreadable
+from midharness.trajectories.records import Recording
+from midharness.trajectories.run_on import CLOSE
 
 log = logging.getLogger(__name__)
 

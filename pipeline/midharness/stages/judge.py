@@ -8,26 +8,26 @@ from itertools import chain
 
 from pydantic_core import to_jsonable_python
 
-from midharness.agents.embedded.families import TASKS_VERSION
 from midharness.core.errors import ModelError
-from midharness.core.files import read_jsonl, write_jsonl
-from midharness.core.folder import DataFolder
-from midharness.core.recipe import Recipe
 from midharness.core.records import Failure, Judgment, Pair, Verdict
-from midharness.core.sources import source_number
-from midharness.core.stage import Counts, Stage, StageResult
+from midharness.environments.embedded.families import TASKS_VERSION
 from midharness.judging.verdicts import REASONING_WORDS, parse_verdict
-from midharness.llm.teacher.answers import Answers
-from midharness.llm.teacher.buying import Confirm
-from midharness.llm.teacher.estimate import Estimate
-from midharness.llm.teacher.ledger import Ledger, open_ledger, read_ledger
-from midharness.llm.teacher.prices import Usage
-from midharness.llm.teacher.purchase import MIN_VALID_SHARE
-from midharness.llm.teacher.replies import Unusable
+from midharness.llm.sources import source_number
+from midharness.recipe.recipe import Recipe
 from midharness.stages.judge_questions import Questions, only, spread_over_tasks
-from midharness.stages.label_file import LabelFile
 from midharness.stages.pairs import MAKES_RUNS, paired_runs
 from midharness.stages.teacher_address import adopt_record, with_address
+from midharness.store.files import read_jsonl, write_jsonl
+from midharness.store.folders import DataFolder
+from midharness.store.label_file import LabelFile
+from midharness.store.stage import Counts, Stage, StageResult
+from midharness.teacher.answers import Answers
+from midharness.teacher.buying import Confirm
+from midharness.teacher.estimate import Quote
+from midharness.teacher.ledger import Ledger, open_ledger, read_ledger
+from midharness.teacher.prices import BilledTokens
+from midharness.teacher.purchase import MIN_VALID_SHARE
+from midharness.teacher.replies import Unusable
 
 Labelled = dict[str, Judgment | Failure]
 
@@ -86,14 +86,14 @@ def judge(
 
 def estimate_judging(
     recipe: Recipe, *, limit: int | None = None, retry_failed: bool = False
-) -> Estimate:
+) -> Quote:
     """What `judge` would buy with the same arguments. Needs no key, and writes nothing."""
     stage = judge_stage(recipe)
     stage.require_inputs()
     if recipe.teacher.kind == "execution":
         pairs, labels = read_jsonl(recipe.data.pairs, Pair), _executed_before(recipe.data, stage)
         chosen = _to_execute(recipe, pairs, labels, limit, retry_failed)
-        return Estimate("the execution teacher", calls=len(chosen))
+        return Quote("the execution teacher", calls=len(chosen))
     ledger = read_ledger(recipe.data.ledger, parse_verdict)
     answers, file = Answers(_questions(recipe), ledger, dry_run=True), judgments_file(recipe.data)
     corrected = file.corrections(partial(_teachers_own, answers, file))
@@ -128,7 +128,7 @@ def judge_stage(recipe: Recipe) -> Stage:
 
 def spending(ledger: Ledger[Verdict]) -> Counts:
     """Over all runs on the data folder."""
-    usage = sum((tally.usage for tally in ledger.tallies.values()), Usage())
+    usage = sum((tally.usage for tally in ledger.tallies.values()), BilledTokens())
     return {
         "calls": _calls(ledger),
         "input_tokens": usage.input,
@@ -163,7 +163,7 @@ def _to_execute(
 
 
 def _execute(recipe: Recipe, pairs: Collection[Pair]) -> list[Judgment | Failure]:
-    from midharness.agents.execution_teacher import judge_by_execution
+    from midharness.environments.embedded.teacher import judge_by_execution
 
     states = only(pairs, chain.from_iterable(paired_runs(recipe.data)))
     return judge_by_execution(recipe, states) if states else []

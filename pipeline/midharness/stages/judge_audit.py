@@ -4,22 +4,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from midharness.core.errors import DataError, ModelError, RecipeError
-from midharness.core.files import read_jsonl, write_jsonl
 from midharness.core.ids import digest
-from midharness.core.recipe import Recipe
 from midharness.core.records import Pair, Record, Verdict
-from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.pairing import PairedState
 from midharness.judging.verdicts import parse_verdict
-from midharness.llm.teacher.answers import Answers
-from midharness.llm.teacher.buying import Confirm
-from midharness.llm.teacher.estimate import Estimate
-from midharness.llm.teacher.ledger import open_ledger, read_ledger
+from midharness.recipe.recipe import Recipe
 from midharness.stages.dataset_card import refresh_card
 from midharness.stages.judge import judge_stage, judgments_file, spending
 from midharness.stages.judge_questions import Questions, only
 from midharness.stages.pairs import paired_runs
 from midharness.stages.teacher_address import adopt_record
+from midharness.store.files import read_jsonl, write_jsonl
+from midharness.store.stage import Counts, Stage, StageResult
+from midharness.teacher.answers import Answers
+from midharness.teacher.buying import Confirm
+from midharness.teacher.estimate import Quote
+from midharness.teacher.ledger import open_ledger, read_ledger
 
 _MIRRORED = {"A": "B", "B": "A", "TIE": "TIE"}
 
@@ -71,7 +71,7 @@ def audit_swaps(
     return result
 
 
-def estimate_audit(recipe: Recipe, size: int) -> Estimate:
+def estimate_audit(recipe: Recipe, size: int) -> Quote:
     _judged(recipe)
     questions, ledger = _sample(recipe, size)[1], read_ledger(recipe.data.ledger, parse_verdict)
     return Answers(questions, ledger, dry_run=True).estimate()

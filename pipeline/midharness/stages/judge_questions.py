@@ -10,13 +10,14 @@ from pathlib import Path
 from midharness.core.api_keys import key_spans
 from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
-from midharness.core.recipe import Recipe
 from midharness.core.records import Pair
 from midharness.judging.pairing import PairedState
-from midharness.judging.prompts import Renderer, load_prompt_format
+from midharness.judging.prompts import Renderer
 from midharness.judging.verdicts import VERDICT_SCHEMA
-from midharness.llm.teacher.calls import Call, Question, cache_ordered, unordered
-from midharness.llm.teacher.requests import Requests
+from midharness.recipe.recipe import Recipe
+from midharness.recipe.templates import load_prompt_format
+from midharness.teacher.calls import PaidCall, Question, cache_ordered, unordered
+from midharness.teacher.requests import Requests
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Questions:
                 bar.advance(len(paired.pairs))
         return keys
 
-    def first_calls(self, chosen: Mapping[Pair, str]) -> Iterator[Call]:
+    def first_calls(self, chosen: Mapping[Pair, str]) -> Iterator[PaidCall]:
         for run in self._runs() if chosen else ():
             states = only(chosen, run)
             turns = (self._questions(paired, self.renderer, chosen) for paired in states)

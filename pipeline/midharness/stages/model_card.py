@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from midharness.stages.adapter_files import MANIFEST, Manifest
+from midharness.store.manifests import MANIFEST, Manifest
 
 _REPLIES = {
     "reasoning": "a JSON object with its reasoning, a score for each and a winner",

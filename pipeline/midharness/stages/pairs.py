@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from midharness.agents.readers.run_table import RunTable
 from midharness.core.errors import DataError
-from midharness.core.files import read_jsonl, write_jsonl
-from midharness.core.folder import DataFolder
 from midharness.core.progress import progress_bar
-from midharness.core.recipe import Recipe
 from midharness.core.records import Pair, Run
-from midharness.core.stage import Counts, Stage, StageResult
 from midharness.judging.pairing import PairedState, distinct_valid, pair_up, resolve
+from midharness.recipe.recipe import Recipe
+from midharness.store.files import read_jsonl, write_jsonl
+from midharness.store.folders import DataFolder
+from midharness.store.run_table import RunTable
+from midharness.store.stage import Counts, Stage, StageResult
 
 MAKES_RUNS = "`midharness import` or `midharness collect`"
 

@@ -9,21 +9,21 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from midharness.agents.actions import ActionFormat, parse_action
-from midharness.agents.readers.records import Transcript
-from midharness.agents.readers.run_table import RunTable
 from midharness.core.concurrency import bounded_map
 from midharness.core.errors import DataError
-from midharness.core.files import read_json, write_json
 from midharness.core.ids import digest, seeded
 from midharness.core.progress import Bar, progress_bar
-from midharness.core.recipe import Recipe, Resample
 from midharness.core.records import Run, State
-from midharness.core.sources import Source
-from midharness.core.stage import Counts, Stage, StageResult
 from midharness.llm.generator import open_generator
 from midharness.llm.model import Message, Model, PromptTooLong, Request
+from midharness.llm.sources import Source
+from midharness.recipe.recipe import Recipe, Resample
 from midharness.stages.run_store import RunStore, edit_runs
+from midharness.store.files import read_json, write_json
+from midharness.store.run_table import RunTable
+from midharness.store.stage import Counts, Stage, StageResult
+from midharness.trajectories.actions import ActionFormat, parse_action
+from midharness.trajectories.records import Transcript
 
 log = logging.getLogger(__name__)
 

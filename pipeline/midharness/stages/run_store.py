@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from midharness.agents.readers.records import Transcript
-from midharness.agents.readers.run_table import RunTable
-from midharness.core.files import exclusive
-from midharness.core.folder import DataFolder
 from midharness.core.records import Run
+from midharness.store.files import exclusive
+from midharness.store.folders import DataFolder
+from midharness.store.run_table import RunTable
+from midharness.trajectories.records import Transcript
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import RootModel
 
-from midharness.core.files import read_json
 from midharness.core.ids import digest
 from midharness.core.records import Split, Winner
+from midharness.store.files import read_json
 
 StoredSplit = RootModel[dict[str, Split]]
 

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from midharness.core.files import exclusive, write_json
-from midharness.core.folder import DataFolder
-from midharness.core.stage import Stage
-from midharness.core.teacher_settings import Teacher
-from midharness.llm.teacher.address import address_of
-from midharness.llm.teacher.entries import Adoption
-from midharness.llm.teacher.ledger import Ledger, open_ledger
+from midharness.recipe.teacher_settings import Teacher
+from midharness.store.files import exclusive, write_json
+from midharness.store.folders import DataFolder
+from midharness.store.stage import Stage
+from midharness.teacher.address import address_of
+from midharness.teacher.entries import Adoption
+from midharness.teacher.ledger import Ledger, open_ledger
 
 
 def with_address(stage: Stage, teacher: Teacher) -> Stage:

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from midharness.cli.reporting import user_facing
+from midharness.cli.summary import show
 from midharness.core.allocator import let_idle_threads_sleep
-from midharness.core.recipe_file import load_recipe
-from midharness.core.reporting import user_facing
-from midharness.core.summary import show
-from midharness.train.stage import is_main_process, train
+from midharness.recipe.loading import load_recipe
+from midharness.stages.train import is_main_process, train
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

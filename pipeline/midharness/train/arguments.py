@@ -14,11 +14,11 @@ from transformers.integrations.integration_utils import get_reporting_integratio
 from trl.trainer.sft_config import SFTConfig
 
 from midharness.core.errors import RecipeError, first_problem
-from midharness.core.recipe import Lora, Recipe
-from midharness.core.recipe_file import suggestion
 from midharness.core.records import Variant
 from midharness.core.tracking import avoid_login_prompt
 from midharness.llm.weights import inference_options, load_config
+from midharness.recipe.loading import suggestion
+from midharness.recipe.recipe import Lora, Recipe
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,8 @@ def trainer_arguments(recipe: Recipe, variant: Variant) -> SFTConfig:
         raise RecipeError(
             "train.trainer.push_to_hub would upload the trainer's whole working folder. Remove it. "
             "To share the adapter alone, run `midharness export`, and then "
-            f"`hf upload --private YOUR/REPOSITORY {shlex.quote(str(recipe.export_dir(variant)))}`."
+            "`hf upload --private YOUR/REPOSITORY "
+            f"{shlex.quote(str(recipe.checkpoints.export(variant)))}`."
         )
     known = {field.name: field.type for field in fields(SFTConfig) if field.init}
     for key, value in chosen.items():

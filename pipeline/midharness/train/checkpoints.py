@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 
 from midharness.core.errors import DataError
-from midharness.core.files import read_json, write_json
 from midharness.core.records import Record
+from midharness.store.files import read_json, write_json
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
-from midharness.core.stage import StageResult
+from midharness.recipe.recipe import Recipe
+from midharness.stages.train import training_stage
+from midharness.store.stage import StageResult
 from midharness.train.arguments import trainer_arguments
 from midharness.train.job import Job
-from midharness.train.stage import training_stage
 
 SAMPLED_BATCHES = 256
 

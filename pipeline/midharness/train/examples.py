@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 from datasets import Dataset
 
 from midharness.core.errors import DataError
-from midharness.core.files import atomic
 from midharness.llm.chat import Chat
 from midharness.llm.model import Request, verifier_request
 from midharness.prefix.tree import Indices, common_length
+from midharness.store.files import atomic
 
 log = logging.getLogger(__name__)
 

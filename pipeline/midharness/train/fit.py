@@ -17,19 +17,19 @@ from transformers import PrinterCallback, TrainerCallback
 from trl.trainer.sft_config import SFTConfig
 
 from midharness.core.allocator import keep_freed_memory
-from midharness.core.files import file_hash, read_json, remove, write_json, write_text
 from midharness.core.ids import digest
 from midharness.core.progress import Bar, console, progress_bar
-from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
-from midharness.core.stage import Counts
-from midharness.core.user_files import replacing
 from midharness.judging.prompts import PromptFormat
 from midharness.llm.weights import load_base
 from midharness.prefix.kernel_check import choose_kernels
 from midharness.prefix.model import share_prefixes
-from midharness.stages.adapter_files import ADAPTER_FILES, PROVENANCE, WEIGHTS, Provenance
+from midharness.recipe.recipe import Recipe
 from midharness.stages.balance import corpus_masking
+from midharness.store.files import file_hash, read_json, remove, write_json, write_text
+from midharness.store.manifests import ADAPTER_FILES, PROVENANCE, WEIGHTS, Provenance
+from midharness.store.stage import Counts
+from midharness.store.user_files import replacing
 from midharness.train.arguments import lora_config, trainer_arguments
 from midharness.train.checkpoints import last_complete, totals_at
 from midharness.train.dropout import use_sparse_dropout
@@ -89,8 +89,8 @@ def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Cou
     if trainer.is_world_process_zero():
         tasks = sorted({*provenance.task_ids, *job.examples.column("task_id")})
         results = {**metrics, **counts, "too_long": job.examples.too_long}
-        record = recipe.checkpoint_record(f"train-{variant}")
-        with replacing(recipe.adapter_dir(variant), record) as folder:
+        record = recipe.checkpoints.stage_record(f"train-{variant}")
+        with replacing(recipe.checkpoints.adapter(variant), record) as folder:
             for name in ADAPTER_FILES:
                 (scratch / name).rename(folder / name)
             write_json(folder / PROVENANCE, provenance.model_copy(update={"task_ids": tasks}))

@@ -8,11 +8,11 @@ from typing import Any, Self
 import torch
 from trl.trainer.sft_config import SFTConfig
 
-from midharness.core.recipe import Recipe
 from midharness.core.records import Variant
 from midharness.llm.chat import Chat
 from midharness.llm.weights import context_length, load_config
 from midharness.prefix.model import can_share_prefixes
+from midharness.recipe.recipe import Recipe
 from midharness.train.batching import Schedule
 from midharness.train.examples import Examples
 from midharness.train.memory import Footprint, MemoryPlan, device_capacity, footprint, plan_memory

@@ -13,10 +13,10 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, PreTrainedConfig
 from transformers.modeling_utils import set_zero3_state
 
-from midharness.core.recipe import Lora
 from midharness.prefix.layout import TreeLayout
 from midharness.prefix.model import share_prefixes
 from midharness.prefix.tree import build_tree
+from midharness.recipe.recipe import Lora
 from midharness.train.arguments import lora_config
 
 PROBE_TOKENS = 128

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from trl.trainer.sft_trainer import SFTTrainer
 
 from midharness.core.errors import ModelError
-from midharness.stages.adapter_files import WEIGHTS
+from midharness.store.manifests import WEIGHTS
 from midharness.train.batching import Schedule, share_of
 from midharness.train.checkpoints import mark_complete
 from midharness.train.examples import Examples

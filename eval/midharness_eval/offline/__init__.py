@@ -1,0 +1,1 @@
+"""Measures on stored states, against the teacher or gold labels."""

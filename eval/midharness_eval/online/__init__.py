@@ -1,0 +1,1 @@
+"""Measures of whole runs: Pass@1 and cost."""

@@ -1,0 +1,123 @@
+"""Pass@1, Pass@k and their breakdowns (paper, section 3 and C). Every run is in the denominator."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import comb
+from statistics import fmean, multimode
+from typing import Self
+
+import numpy as np
+
+from midharness.core.estimates import Estimate
+from midharness.core.records import Run
+from midharness.trajectories.formats.harbor import NO_TRAJECTORY, OUT_OF_TIME
+from midharness_eval import bootstrap
+from midharness_eval.online.task_labels import TaskLabels
+from midharness_eval.results import Group, Scores
+
+
+@dataclass(frozen=True)
+class Ending:
+    """All that scoring needs of a run."""
+
+    task_id: str
+    reward: float | None = None
+    crashed: bool = False
+    steps: int = 0
+    has_trajectory: bool = True
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        crashed = run.error not in (None, OUT_OF_TIME)
+        has_trajectory = bool(run.steps) or run.source != NO_TRAJECTORY
+        return cls(run.task_id, run.reward, crashed, len(run.steps), has_trajectory)
+
+    @property
+    def passed(self) -> bool:
+        return self.reward == 1 and self.has_trajectory and not self.crashed
+
+
+def scores(endings: Sequence[Ending]) -> Scores:
+    tasks = _by_task(endings)
+    k = max(multimode(map(len, tasks.values())))
+    return Scores(
+        tasks=len(tasks),
+        runs=len(endings),
+        crashed_runs=sum(ending.crashed for ending in endings),
+        runs_without_reward=sum(ending.reward is None for ending in endings),
+        partial_rewards=sum(ending.reward not in (None, 0, 1) for ending in endings),
+        pass_at_1=_pass_at_1(endings),
+        k=k,
+        pass_at_k=bootstrap.mean((task, _pass_at(k, runs)) for task, runs in tasks.items()),
+    )
+
+
+def difference(endings: Iterable[Ending], base: Iterable[Ending]) -> Estimate | None:
+    return bootstrap.difference(_passes(endings), _passes(base))
+
+
+def breakdowns(
+    endings: Sequence[Ending], base: Sequence[Ending], labels: Mapping[str, TaskLabels]
+) -> dict[str, dict[str, Group]]:
+    """Lengths are those of `base`, if there is one, since a verifier changes them."""
+    lengths = _length_thirds(base or endings)
+    groups: dict[str, dict[str, list[Ending]]] = {}
+    for facet in "domain", "difficulty", "run_length":
+        groups[facet] = defaultdict(list)
+        for ending in endings:
+            known = {**labels.get(ending.task_id, {}), "run_length": lengths.get(ending.task_id)}
+            groups[facet][known.get(facet) or "unknown"].append(ending)
+    return {
+        facet: {
+            name: Group(
+                tasks=len(_by_task(members)),
+                pass_at_1=_pass_at_1(members),
+                difference=difference(members, base),
+            )
+            for name, members in sorted(named.items(), key=lambda item: _natural(item[0]))
+        }
+        for facet, named in groups.items()
+        if set(named) != {"unknown"}
+    }
+
+
+def _pass_at_1(endings: Sequence[Ending]) -> Estimate:
+    estimate = bootstrap.mean(_passes(endings))
+    assert estimate is not None
+    return estimate
+
+
+def _pass_at(k: int, runs: Sequence[Ending]) -> float:
+    """The chance that k of these runs hold a success. Runs that are lacking count as failures."""
+    total = max(len(runs), k)
+    return 1 - comb(total - sum(run.passed for run in runs), k) / comb(total, k)
+
+
+def _length_thirds(endings: Iterable[Ending]) -> dict[str, str]:
+    """Equally long tasks stay together, so the thirds may be uneven."""
+    lengths = {task: fmean(e.steps for e in runs) for task, runs in _by_task(endings).items()}
+    cuts = np.quantile(list(lengths.values()), [1 / 3, 2 / 3])
+    thirds = {task: int(np.searchsorted(cuts, length)) for task, length in lengths.items()}
+    if len(set(thirds.values())) < 2:
+        return {}
+    return {task: _THIRDS[third] for task, third in thirds.items()}
+
+
+_THIRDS = ("short", "medium", "long")
+_ORDER = ("easy", "short", "medium", "hard", "long")
+
+
+def _natural(name: str) -> tuple[int, str]:
+    return _ORDER.index(name) if name in _ORDER else len(_ORDER), name
+
+
+def _passes(endings: Iterable[Ending]) -> bootstrap.Observations:
+    return ((ending.task_id, ending.passed) for ending in endings)
+
+
+def _by_task(endings: Iterable[Ending]) -> dict[str, list[Ending]]:
+    tasks = defaultdict(list)
+    for ending in endings:
+        tasks[ending.task_id].append(ending)
+    return tasks

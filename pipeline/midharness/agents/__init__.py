@@ -1,1 +1,0 @@
-"""Agents: their trajectories, their actions, and the embedded one."""

@@ -1,0 +1,1 @@
+"""Places in which an agent attempts tasks."""

@@ -1,0 +1,177 @@
+"""Running a dataset's tasks through the proxy, from wherever the last try stopped."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from midharness.core.progress import progress_bar
+from midharness.environments.harbor.installation import HarborError, Installation, find_harbor
+from midharness.environments.harbor.job import next_job, run_job
+from midharness.environments.harbor.job_config import job_config
+from midharness.environments.harbor.joining import join
+from midharness.environments.harbor.plugin.midharness_harbor import NOTES_VARIABLE
+from midharness.environments.harbor.prerequisites import check_agent, check_services
+from midharness.environments.harbor.tasks import HarborTask, choose_tasks
+from midharness.environments.harbor.trial_folder import note_generator, trial_folder
+from midharness.environments.harbor.trials import Trial, ended_trials
+from midharness.recipe.harbor_settings import Harbor
+from midharness.recipe.recipe import Recipe
+from midharness.serve.server import running_proxy
+from midharness.store.files import exclusive, write_text
+from midharness.trajectories.recorded.runs import read_recorded
+from midharness.trajectories.recorded.steps import read_steps
+from midharness.trajectories.records import Recording
+from midharness.verifier.outages import verifier_outage
+
+# How often a trial is started when a generator that otherwise works keeps interrupting it.
+TRIES = 3
+
+
+@dataclass(frozen=True)
+class DatasetRuns:
+    tasks: list[HarborTask]
+    recordings: list[Recording]
+    """Every run of every task, crashed ones included."""
+    counts: Counter[str]
+    trials: list[Trial]
+    """In the order of `recordings`."""
+    record: Path
+    """The proxy's journal folder, in which a run's key is its trial's id."""
+
+
+def run_dataset(
+    recipe: Recipe,
+    settings: Harbor,
+    *,
+    tasks: int,
+    runs: int,
+    folder: Path,
+    vet: Callable[[Sequence[HarborTask]], None] = lambda tasks: None,
+    identity: object = None,
+    notes: Mapping[str, str] | None = None,
+) -> DatasetRuns:
+    """`vet` sees the chosen tasks before any runs, and may raise to refuse them.
+
+    `identity` keeps trials apart by what the recipe does not show, such as an adapter's hash.
+    `notes` go before each task's instruction, by which they are keyed.
+    """
+    harbor = find_harbor(recipe, settings)
+    if not settings.verify:
+        verifier = recipe.verifier.model_copy(update={"mechanism": "first-runnable"})
+        recipe = recipe.model_copy(update={"verifier": verifier})
+    work = trial_folder(recipe, settings, folder, identity, notes)
+    if notes is not None:
+        write_text(work / "notes.json", json.dumps(notes))
+        variables = {**harbor.variables, NOTES_VARIABLE: str(work / "notes.json")}
+        harbor = replace(harbor, variables=variables)
+    runner = _Runner(recipe, settings, harbor, work, runs)
+
+    async def complete() -> list[HarborTask]:
+        await asyncio.gather(runner.check_services(), check_agent(harbor, recipe, settings))
+        chosen = await choose_tasks(harbor, settings, tasks, recipe.seed, folder)
+        vet(chosen)
+        note_generator(recipe, work)
+        await runner.run_missing(chosen)
+        return chosen
+
+    with exclusive(work):
+        chosen = asyncio.run(complete())
+        trials = runner.finished(chosen)
+        recordings, counts = join(trials, read_recorded(runner.record, one_run_a_name=True))
+        if counts["trials_without_records"] == len(trials):
+            _refuse_false_starts(trials)
+        counts["trials_left_out"] = len(list(work.glob("job-*/*/"))) - len(trials)
+    return DatasetRuns(chosen, recordings, counts, trials, runner.record)
+
+
+def _refuse_false_starts(trials: Sequence[Trial]) -> None:
+    """When no agent ever took a step, the fault is the machine's, so every trial is due again."""
+    for trial in trials:
+        trial.doubt_crash()
+    raise HarborError(
+        f"None of the {len(trials)} trials got as far as a first step, so none is stored. The "
+        f"first ended with {trials[0].error or 'no error'}: see {trials[0].folder}. Fix the cause, "
+        "then run this again."
+    )
+
+
+@dataclass(frozen=True)
+class _Runner:
+    """Each start is a new job of the missing trials.
+
+    Harbor's own resuming needs an unchanged configuration, port included, and keeps the trials
+    that an outage killed.
+    """
+
+    recipe: Recipe
+    settings: Harbor
+    harbor: Installation
+    folder: Path
+    runs: int
+    unverified: dict[str | None, str] = field(default_factory=dict)
+    """By trial id, the verifier's outage that it met. Such a trial is due again."""
+
+    @property
+    def record(self) -> Path:
+        return self.folder / "proxy"
+
+    async def check_services(self) -> None:
+        await check_services(self.harbor, self.recipe, self.settings)
+
+    def finished(self, tasks: Sequence[HarborTask]) -> list[Trial]:
+        by_task: dict[str, list[Trial]] = {task.task_id: [] for task in tasks}
+        for job in sorted(self.folder.glob("job-*/")):
+            for trial in ended_trials(job):
+                is_done = trial.finished and trial.trial_id not in self.unverified
+                if is_done and trial.task_id in by_task:
+                    by_task[trial.task_id].append(trial)
+        return [trial for trials in by_task.values() for trial in trials[: self.runs]]
+
+    def missing(self, tasks: Sequence[HarborTask]) -> list[HarborTask]:
+        """A task for each trial to come, first runs first."""
+        done = Counter(trial.task_id for trial in self.finished(tasks))
+        return [task for run in range(self.runs) for task in tasks if done[task.task_id] <= run]
+
+    async def run_missing(self, tasks: Sequence[HarborTask]) -> None:
+        self._note_outages()
+        outages: list[str] = []
+        for _ in range(TRIES):
+            if missing := self.missing(tasks):
+                await self._run(missing)
+                outages = self._note_outages()
+                if len(outages) >= len(missing):
+                    break
+        if missing := self.missing(tasks):
+            if outages:
+                raise HarborError(
+                    f"The verifier was out during {len(outages)} trials, so they do not count. "
+                    f"Fix the cause, then run this again. The first: {outages[0]}"
+                )
+            raise HarborError(
+                f"The generator's errors interrupted {len(missing)} trials {TRIES} times, among "
+                f"them {missing[0].task_id}'s. See exception.txt in their folders under "
+                f"{self.folder}, then fix the server or exclude the task, and run this again."
+            )
+
+    def _note_outages(self) -> list[str]:
+        """Returns the causes that are new, one for each trial."""
+        known = len(self.unverified)
+        for step in read_steps(self.record) if self.settings.verify else ():
+            if cause := verifier_outage(step.calls, step.fallback):
+                self.unverified.setdefault(step.run, cause)
+        return list(self.unverified.values())[known:]
+
+    async def _run(self, trials: Sequence[HarborTask]) -> None:
+        job = next_job(self.folder)
+        async with running_proxy(self.recipe, record=self.record) as url:
+            with progress_bar("trials", len(trials)) as bar:
+                await run_job(
+                    self.harbor,
+                    job_config(self.recipe, self.settings, trials, job, url),
+                    share_variables=self.settings.share_variables,
+                    check_services=self.check_services,
+                    bar=bar,
+                )

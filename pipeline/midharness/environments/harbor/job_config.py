@@ -1,0 +1,61 @@
+"""The recipe, in the terms of Harbor's job configuration."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from midharness.environments.harbor.tasks import HarborTask
+from midharness.recipe.harbor_settings import Harbor
+from midharness.recipe.recipe import Recipe
+
+
+def job_config(
+    recipe: Recipe, settings: Harbor, trials: Sequence[HarborTask], job: Path, proxy_url: str
+) -> dict[str, Any]:
+    return {
+        "jobs_dir": str(job.parent),
+        "job_name": job.name,
+        "quiet": True,
+        "n_concurrent_trials": settings.concurrency,
+        "agent_timeout_multiplier": settings.time_multiplier,
+        "environment": environment_config(settings),
+        "agents": [agent_config(recipe, settings, proxy_url)],
+        "tasks": [task.config for task in trials],
+    }
+
+
+def environment_config(settings: Harbor) -> dict[str, Any]:
+    kind = "import_path" if ":" in settings.environment else "type"
+    return {kind: settings.environment, "kwargs": settings.environment_options}
+
+
+def agent_config(recipe: Recipe, settings: Harbor, proxy_url: str) -> dict[str, Any]:
+    generator = recipe.generator
+    sampling = {"top_p": generator.top_p, "max_tokens": generator.max_tokens}
+    options: dict[str, Any]
+    if settings.agent == "vanillux2":
+        module, options = "vanillux", {**sampling, "max_steps": settings.max_steps}
+    else:
+        module = "terminus"
+        options = {
+            "llm_call_kwargs": sampling,
+            # Its own ten minutes would cut short a slow step that the task still has time for.
+            "llm_kwargs": {"timeout": 5 * 60 * 60},
+            "max_turns": settings.max_steps,
+            "suppress_max_turns_warning": True,
+            # Recording would install asciinema in every container.
+            "record_terminal_session": False,
+            # Without this it assumes a million tokens, and never summarises in time.
+            "model_info": {
+                "max_input_tokens": settings.context_tokens,
+                "max_output_tokens": generator.max_tokens,
+                "input_cost_per_token": 0,
+                "output_cost_per_token": 0,
+            },
+        }
+    options |= {"temperature": generator.temperature, **settings.agent_options}
+    return {
+        "import_path": f"midharness_harbor.{module}:Agent",
+        "model_name": f"openai/{generator.model or recipe.model}",
+        "kwargs": {**options, "api_base": proxy_url},
+    }

@@ -1,0 +1,1 @@
+"""The ways to choose one of a step's candidates."""

@@ -1,0 +1,1 @@
+"""Finding and masking credentials in terminal text."""

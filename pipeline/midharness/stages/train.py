@@ -1,0 +1,90 @@
+"""train: one adapter for each variant. Loads no model library unless there is work to do."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from midharness.core.records import Variant
+from midharness.recipe.recipe import Recipe
+from midharness.store.manifests import ADAPTER_FILES, PROVENANCE, WEIGHTS
+from midharness.store.model_identity import model_identity
+from midharness.store.stage import Counts, Stage, StageRecord, StageResult
+
+# How training is watched, saved or fitted into memory does not shape the adapter.
+_INCIDENTAL = (
+    *("logging_", "log_", "report_to", "run_name", "project", "disable_tqdm", "save_"),
+    *("ddp_", "dataloader_", "activation_", "gradient_checkpointing", "torch_empty_cache_steps"),
+    *("push_to_hub", "hub_", "trackio_"),
+)
+
+
+class _TrainingStage(Stage):
+    def saved(self) -> StageRecord | None:
+        """A stored record may hold settings that do not shape the adapter."""
+        if (saved := super().saved()) and "trainer" in (train := saved.settings.get("train", {})):
+            train["trainer"] = _shaping(train["trainer"])
+        return saved
+
+
+def _shaping(trainer: Mapping[str, Any]) -> dict[str, Any]:
+    """These are published in the manifest and the model card, so no token is among them."""
+    settings = {key: value for key, value in trainer.items() if not key.startswith(_INCIDENTAL)}
+    if isinstance(loading := settings.get("model_init_kwargs"), dict):
+        settings["model_init_kwargs"] = {k: v for k, v in loading.items() if k != "token"}
+    return settings
+
+
+def train(recipe: Recipe) -> list[StageResult]:
+    results = (train_variant(recipe, variant) for variant in dict.fromkeys(recipe.train.variants))
+    return [result for result in results if result]
+
+
+def train_variant(recipe: Recipe, variant: Variant) -> StageResult | None:
+    """Only the main process has a result."""
+    stage = training_stage(recipe, variant)
+    work = partial(_fit, recipe, variant, stage)
+    if is_main_process():
+        return stage.run(work)
+    if stage.why_stale():
+        # The main process cannot finish without this one, so both see the same record.
+        stage.require_inputs()
+        work()
+    return None
+
+
+def is_main_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def training_stage(recipe: Recipe, variant: Variant) -> Stage:
+    source, settings = recipe.corpus_source, recipe.train
+    trainer = settings.trainer_settings(variant)
+    maker = "`midharness balance`" + (
+        " for the recipe in corpus_from" if recipe.corpus_from else ""
+    )
+    inputs = {source.corpus(variant, "train"): maker, source.prompt_format: maker}
+    if earlier := recipe.earlier_adapter(variant):
+        inputs[earlier / WEIGHTS] = f"`midharness train` for round {recipe.round - 1}"
+    return _TrainingStage(
+        f"train {variant}",
+        recipe.checkpoints.stage_record(f"train-{variant}"),
+        settings={
+            "model": model_identity(recipe.model),
+            "seed": recipe.seed,
+            "train": {
+                **settings.model_dump(include={"share_prefixes", "grouping", "lora"}),
+                "trainer": _shaping(trainer),
+            },
+        },
+        inputs=inputs,
+        outputs=[
+            recipe.checkpoints.adapter(variant) / name for name in (*ADAPTER_FILES, PROVENANCE)
+        ],
+    )
+
+
+def _fit(recipe: Recipe, variant: Variant, stage: Stage) -> Counts:
+    from midharness.train.fit import fit
+
+    return fit(recipe, variant, stage.settings)

@@ -1,0 +1,1 @@
+"""Where everything is kept: paths, atomic files, journals, stage records and manifests."""

@@ -1,0 +1,132 @@
+"""What a stage was run with, so that current work is skipped and stale work is redone."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from midharness.core.errors import DataError
+from midharness.core.records import Record
+from midharness.store.files import exclusive, file_hash, read_json, write_json
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+Counts = Mapping[str, int | float | None]
+"""What a stage took in, gave out, dropped and measured, by plain names such as `pairs_judged`."""
+
+
+class StageRecord(Record):
+    format_version: int
+    settings: dict[str, Any]
+    inputs: dict[str, str | None]
+    outputs: dict[str, str | None]
+    counts: Counts
+    seconds: float
+
+
+@dataclass(frozen=True)
+class StageResult:
+    name: str
+    counts: Counts
+    outputs: list[Path]
+    seconds: float | None
+    """None when the stage was current, and did no work."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    record: Path
+    settings: Mapping[str, object]
+    """Whatever shapes the outputs, and nothing else."""
+    inputs: Mapping[Path, str] = field(default_factory=dict)
+    """Each file that is read, and the command that makes it."""
+    outputs: list[Path] = field(default_factory=list)
+    unfinished: str | None = None
+    """What is left to do, though the record may be current."""
+
+    def run(self, work: Callable[[], Counts], *, redo: str | None = None) -> StageResult:
+        """Do `work` unless its outputs are current. `redo` is a reason to do it anyway."""
+        self.require_inputs()
+        with exclusive(self.record):
+            reason = redo or self.unfinished or self.why_stale()
+            if reason is None:
+                return self.saved_result()
+            log.info("%s: %s", self.name, reason)
+            inputs, started = _hashes(list(self.inputs)), time.monotonic()
+            counts = work()
+            return self.finish(counts, inputs, time.monotonic() - started)
+
+    def require_inputs(self) -> None:
+        for path, command in self.inputs.items():
+            if not path.exists():
+                raise DataError(f"{self.name} needs {path}, which is missing. Run {command} first.")
+
+    def saved(self) -> StageRecord | None:
+        if not self.record.exists():
+            return None
+        try:
+            saved = read_json(self.record, StageRecord)
+        except DataError as error:
+            raise DataError(f"{error} Or delete it, which redoes {self.name}.") from None
+        if saved.format_version > FORMAT_VERSION:
+            raise DataError(f"{self.record} was written by a newer midharness. Upgrade this one.")
+        return saved
+
+    def saved_result(self) -> StageResult:
+        return StageResult(
+            self.name, read_json(self.record, StageRecord).counts, self.outputs, None
+        )
+
+    def changed_settings(self, saved: StageRecord) -> list[str]:
+        """A setting that the record lacks is unchanged as long as it is None."""
+        return list(_differences(saved.settings, to_jsonable_python(self.settings)))
+
+    def why_stale(self) -> str | None:
+        saved = self.saved()
+        if saved is None:
+            return "not run yet"
+        if changed := self.changed_settings(saved):
+            return f"{', '.join(changed)} changed"
+        if changed := list(_differences(saved.inputs, _hashes(list(self.inputs)))):
+            return f"{', '.join(changed)} changed"
+        if changed := list(_differences(saved.outputs, _hashes(self.outputs))):
+            return f"{', '.join(changed)} is missing or was edited"
+        return None
+
+    def finish(self, counts: Counts, inputs: dict[str, str | None], seconds: float) -> StageResult:
+        record = StageRecord(
+            format_version=FORMAT_VERSION,
+            settings=to_jsonable_python(self.settings),
+            inputs=inputs,
+            outputs=_hashes(self.outputs),
+            counts=dict(counts),
+            seconds=round(seconds, 3),
+        )
+        write_json(self.record, record)
+        return StageResult(self.name, record.counts, self.outputs, seconds)
+
+
+def _hashes(paths: list[Path]) -> dict[str, str | None]:
+    """By file name, so that a folder stays current when it moves. Twins get their parent's too."""
+    names = [path.name for path in paths]
+    return {
+        path.name if names.count(path.name) == 1 else f"{path.parent.name}/{path.name}": (
+            file_hash(path)
+        )
+        for path in paths
+    }
+
+
+def _differences(old: object, new: object, key: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in {**old, **new}:
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+    elif old != new:
+        yield key

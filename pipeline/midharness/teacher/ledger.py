@@ -1,0 +1,203 @@
+"""Every call that a data folder has paid for, and what follows from them: answers and spend."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Generic, TypeVar, cast
+
+from midharness.core.errors import DataError
+from midharness.judging.verdicts import InvalidReply
+from midharness.store.files import writing
+from midharness.store.journal import Journal
+from midharness.teacher.entries import (
+    VERIFYING,
+    Adoption,
+    Choice,
+    Entry,
+    Event,
+    Reservation,
+    Settlement,
+    Submission,
+)
+from midharness.teacher.habits import Habits
+from midharness.teacher.prices import CACHE_WRITE_FACTOR, BilledTokens
+from midharness.teacher.replies import Reply, Unusable, read_reply
+
+Answer = TypeVar("Answer")
+
+# Several times a reply of 4,096 tokens.
+_REPLY_BYTES = 65_536
+
+
+@dataclass
+class Tally:
+    """Calls whose usage is known."""
+
+    calls: int = 0
+    input_bytes: int = 0
+    usage: BilledTokens = field(default_factory=BilledTokens)
+
+
+@dataclass
+class Source(Generic[Answer]):
+    """What one server has answered."""
+
+    outcomes: dict[str, Answer | Unusable] = field(default_factory=dict)
+    """By key: the first valid answer, or else the latest failure."""
+    paid: set[str] = field(default_factory=set)
+    """The keys of the valid answers that cost money."""
+    habits: dict[str, Habits] = field(default_factory=lambda: defaultdict(Habits))
+    """By model."""
+
+
+class Ledger(Generic[Answer]):
+    """Reading needs no lock; writing needs `open_ledger`. Raw replies stay on disk."""
+
+    def __init__(self, journal: Journal[Entry], parse: Callable[[str], Answer] | None) -> None:
+        """`parse` raises `InvalidReply` for a text that is no answer. Without it, none is held."""
+        self.path = journal.path
+        self.sources: dict[str | None, Source[Answer]] = defaultdict(Source)
+        """By address. None is for the first release's calls, until a server adopts them."""
+        self.adopter: str | None = None
+        self.has_first_release_calls = False
+        self.choices: dict[tuple[str, str], bool] = {}
+        """Whether the first address keeps the answers of the second."""
+        self.open: dict[str, Reservation] = {}
+        self.submissions: dict[str, Submission] = {}
+        self.tallies: dict[tuple[str, str, str | None], Tally] = defaultdict(Tally)
+        """By purpose, model and effort."""
+        self.spent_usd = self.assumed_usd = self.reserved_usd = 0.0
+        self._journal, self._parse = journal, parse
+        self._spare: IO[bytes] | None = None
+        self._no_room: OSError | None = None
+        for entry in journal:
+            self.apply(entry.root)
+
+    @contextmanager
+    def room_for(self, replies: int) -> Iterator[None]:
+        """Sets disk space aside, so that a disk that fills up costs no reply in flight."""
+        with writing(self.path), TemporaryFile(dir=self.path.parent) as spare:
+            for _ in range(replies):
+                spare.write(os.urandom(_REPLY_BYTES))  # Zeros take no room on some file systems.
+            spare.flush()
+            self._spare = spare
+            try:
+                yield
+            finally:
+                self._spare = self._no_room = None
+
+    def record(self, entry: Reservation | Submission | Adoption | Choice) -> None:
+        if self._no_room:
+            raise self._no_room
+        self._journal.append(Entry(entry))
+        self.apply(entry)
+
+    def settle(self, call_id: str, status: int | None, body: str, *, maybe_billed: bool) -> Reply:
+        """With `maybe_billed`, a reply that states no usage is charged its whole reservation."""
+        reservation, reply = self.open[call_id], read_reply(status, body)
+        tier = "batch" if reservation.shard else reply.tier
+        assumed = maybe_billed and not reply.usage
+        if status and status < 300 and not reply.from_a_model:
+            # A gateway that has served this model may send blanks while it waits, and then end.
+            assumed &= not body.strip() and bool(self._habits(reservation).calls)
+        usd = max(_bill(reservation, reply, tier), reservation.usd * assumed)
+        settlement = Settlement(
+            call_id=call_id,
+            status=status,
+            body=body,
+            usage=reply.usage,
+            tier=tier,
+            usd=usd,
+            assumed=assumed,
+        )
+        try:
+            self._journal.append(Entry(settlement))
+        except OSError as error:
+            if self._spare is None:
+                raise
+            self._spare.close()
+            self._no_room = error
+            self._journal.append(Entry(settlement))
+        self._close(settlement, reply)
+        return reply
+
+    def apply(self, entry: Event) -> None:
+        """In memory only."""
+        if isinstance(entry, Reservation):
+            self.open[entry.call_id] = entry
+            self.reserved_usd += entry.usd
+            self.has_first_release_calls |= entry.address is None
+        elif isinstance(entry, Adoption):
+            self.adopter, adopted = entry.address, self.sources.pop(None, Source())
+            adopted.habits |= self.sources[entry.address].habits
+            self.sources[entry.address] = adopted
+        elif isinstance(entry, Choice):
+            self.choices[entry.address, entry.other] = entry.keep
+        elif isinstance(entry, Submission):
+            self.submissions[entry.shard] = entry
+        elif entry.call_id in self.open:
+            self._close(entry, read_reply(entry.status, entry.body))
+        else:
+            raise DataError(
+                f"{self.path} settles call {entry.call_id}, which is not reserved there, so its "
+                "spend cannot be trusted. Restore the file from a copy, or remove that line."
+            )
+
+    def _close(self, settlement: Settlement, reply: Reply) -> None:
+        reservation = self.open.pop(settlement.call_id)
+        self.reserved_usd = self.reserved_usd - reservation.usd if self.open else 0.0
+        # The first release missed some of what its saved replies show to have been billed.
+        usd = max(settlement.usd, _bill(reservation, reply, settlement.tier))
+        self.spent_usd += usd
+        self.assumed_usd += settlement.usd * settlement.assumed
+        if usage := reply.usage or settlement.usage:
+            tally = self.tallies[reservation.purpose, reservation.model, reservation.effort]
+            tally.calls += 1
+            tally.input_bytes += reservation.input_bytes
+            tally.usage += usage
+            self._habits(reservation).learn(usage, reply.stated_usd, reservation.max_output_tokens)
+        is_held = self._parse and reservation.purpose != VERIFYING
+        source, key = self._source(reservation), reservation.key
+        is_open = isinstance(source.outcomes.get(key), Unusable | None)
+        if is_held and is_open and isinstance(reply.meaning, str | Unusable):
+            source.outcomes[key] = outcome = self.outcome_of(reply.meaning)
+            if usd and not isinstance(outcome, Unusable):
+                source.paid.add(key)
+
+    def outcome_of(self, meaning: str | Unusable) -> Answer | Unusable:
+        if isinstance(meaning, Unusable) or self._parse is None:
+            return cast("Answer | Unusable", meaning)
+        try:
+            return self._parse(meaning)
+        except InvalidReply as error:
+            return Unusable("invalid_reply", str(error))
+
+    def _source(self, call: Reservation) -> Source[Answer]:
+        return self.sources[call.address or self.adopter]
+
+    def _habits(self, call: Reservation) -> Habits:
+        return self._source(call).habits[call.model]
+
+
+def _bill(call: Reservation, reply: Reply, tier: str) -> float:
+    tariff = call.tariff
+    if call.address is None and not tariff.tiered and tariff.cache_write == tariff.input:
+        tariff = tariff.model_copy(update={"cache_write": tariff.input * CACHE_WRITE_FACTOR})
+    return max(tariff.cost(reply.usage, tier) if reply.usage else 0.0, reply.stated_usd)
+
+
+def read_ledger(path: Path, parse: Callable[[str], Answer] | None) -> Ledger[Answer]:
+    return Ledger(Journal(path, Entry), parse)
+
+
+@contextmanager
+def open_ledger(path: Path, parse: Callable[[str], Answer] | None) -> Iterator[Ledger[Answer]]:
+    with Journal(path, Entry) as journal:
+        ledger = Ledger(journal, parse)
+        for lost in [call for call in ledger.open.values() if not call.shard]:
+            ledger.settle(lost.call_id, None, "the process ended first", maybe_billed=True)
+        yield ledger

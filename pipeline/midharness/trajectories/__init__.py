@@ -1,0 +1,1 @@
+"""Agents' conversations and actions. `discovery.read_runs` reads them from files."""

@@ -1,0 +1,1 @@
+"""The files that agents leave, one module for each format."""

@@ -1,0 +1,19 @@
+"""Our own runs.jsonl, and the same form written by hand or by a script."""
+
+from collections import Counter
+from typing import Any
+
+from midharness.core.ids import digest
+from midharness.core.records import Run
+from midharness.trajectories.conversation import content_task_id
+from midharness.trajectories.records import Recording
+
+
+def read_plain(value: dict[str, Any]) -> Recording:
+    task_id = value.get("task_id")
+    task_id = content_task_id(value.get("task")) if task_id in (None, "") else task_id
+    run_id = value.get("run_id")
+    run_id = f"{task_id}__{digest(value.get('steps'))[:12]}" if run_id in (None, "") else run_id
+    ids = {"task_id": task_id, "run_id": run_id}
+    ids = {key: str(name) if isinstance(name, int) else name for key, name in ids.items()}
+    return Recording(Run.model_validate(value | ids), None, Counter())

@@ -1,0 +1,1 @@
+"""What the proxy recorded, read back as runs."""

@@ -1,0 +1,1 @@
+"""Opening, checking and identifying a verifier, and choosing with it."""

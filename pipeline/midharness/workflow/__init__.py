@@ -1,0 +1,1 @@
+"""The order of the stages, what each needs, and whether that is ready."""
