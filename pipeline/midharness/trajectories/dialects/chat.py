@@ -68,4 +68,5 @@ def one_reply(pieces: Iterable[Message]) -> Message:
 def whole_replies(pieces: Iterable[Message]) -> Iterator[Message]:
     """The assistant's pieces that follow one another are one reply."""
     for role, group in groupby(pieces, lambda piece: piece["role"]):
-        yield from [one_reply(group)] if role == "assistant" else group
+        alike = list(group)
+        yield from [one_reply(alike)] if role == "assistant" else alike
