@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from midharness.core.errors import DataError
@@ -29,6 +31,31 @@ def test_a_stage_is_redone_exactly_when_something_it_depends_on_changes(tmp_path
     source.unlink()
     with pytest.raises(DataError, match=r"in\.txt.*Run `make` first"):
         stage().run(work)
+
+
+def test_a_record_stays_current_with_new_keys_at_their_default_and_old_keys_ignored(tmp_path):
+    Stage("fit", tmp_path / "fit.json", {"fit": {"rate": 1, "log_every": 5}}).run(dict)
+
+    def why_stale(**settings):
+        rules = {"defaults": {"fit.labels": "teacher"}, "ignored": ["fit.log_*"]}
+        return Stage("fit", tmp_path / "fit.json", {"fit": settings}, **rules).why_stale()
+
+    assert why_stale(rate=1, labels="teacher", gap=None) is None
+    assert why_stale(rate=1, labels="gold") == "fit.labels changed"
+    assert why_stale(rate=2, labels="teacher", gap=3) == "fit.rate, fit.gap changed"
+
+
+def test_an_editable_output_only_has_to_exist(tmp_path):
+    card = tmp_path / "README.md"
+    card.write_text("ours")
+    stage = Stage("export", tmp_path / "export.json", {}, outputs=[card], editable=[card.name])
+    stage.run(dict)
+
+    card.write_text("theirs")
+    assert stage.why_stale() is None
+    assert replace(stage, editable=()).why_stale() == "README.md is missing or was edited"
+    card.unlink()
+    assert stage.why_stale() == "README.md is missing or was edited"
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -19,7 +19,7 @@ from midharness.store.files import (
     write_json,
     write_jsonl,
 )
-from midharness.store.stage import Counts, StageRecord
+from midharness.store.stage import Counts, saved_record
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ class LabelFile:
             saved = read_json(self._originals, _Originals)
             was_killed = saved.replacing and saved.replacing == file_hash(self._path)
             return saved.replaced_digests if was_killed else saved.digests
-        record = read_json(self._record, StageRecord) if self._record.exists() else None
+        record = saved_record(self._record)
         is_as_written = record and file_hash(self._path) in record.outputs.values()
         if remake is None or (record and is_as_written and not describe_corrections(record.counts)):
             return _digests_of(labels.values())

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,18 @@ class StageRecord(Record):
     seconds: float
 
 
+def saved_record(path: Path) -> StageRecord | None:
+    if not path.exists():
+        return None
+    try:
+        saved = read_json(path, StageRecord)
+    except DataError as error:
+        raise DataError(f"{error} Or delete it, which redoes {path.stem}.") from None
+    if saved.format_version > FORMAT_VERSION:
+        raise DataError(f"{path} was written by a newer midharness. Upgrade this one.")
+    return saved
+
+
 @dataclass(frozen=True)
 class StageResult:
     name: str
@@ -50,6 +63,12 @@ class Stage:
     outputs: list[Path] = field(default_factory=list)
     unfinished: str | None = None
     """What is left to do, though the record may be current."""
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    """By dotted key: what a record that lacks the setting was made with. Otherwise it is None."""
+    ignored: Collection[str] = ()
+    """Patterns of dotted keys that a stored record may hold, though they shape nothing."""
+    editable: Collection[str] = ()
+    """The names of outputs that are the user's to edit, and so only have to exist."""
 
     def run(self, work: Callable[[], Counts], *, redo: str | None = None) -> StageResult:
         """Do `work` unless its outputs are current. `redo` is a reason to do it anyway."""
@@ -69,15 +88,7 @@ class Stage:
                 raise DataError(f"{self.name} needs {path}, which is missing. Run {command} first.")
 
     def saved(self) -> StageRecord | None:
-        if not self.record.exists():
-            return None
-        try:
-            saved = read_json(self.record, StageRecord)
-        except DataError as error:
-            raise DataError(f"{error} Or delete it, which redoes {self.name}.") from None
-        if saved.format_version > FORMAT_VERSION:
-            raise DataError(f"{self.record} was written by a newer midharness. Upgrade this one.")
-        return saved
+        return saved_record(self.record)
 
     def saved_result(self) -> StageResult:
         return StageResult(
@@ -85,8 +96,8 @@ class Stage:
         )
 
     def changed_settings(self, saved: StageRecord) -> list[str]:
-        """A setting that the record lacks is unchanged as long as it is None."""
-        return list(_differences(saved.settings, to_jsonable_python(self.settings)))
+        changed = _differences(saved.settings, to_jsonable_python(self.settings), self.defaults)
+        return [key for key in changed if not any(fnmatchcase(key, p) for p in self.ignored)]
 
     def why_stale(self) -> str | None:
         saved = self.saved()
@@ -94,9 +105,11 @@ class Stage:
             return "not run yet"
         if changed := self.changed_settings(saved):
             return f"{', '.join(changed)} changed"
-        if changed := list(_differences(saved.inputs, _hashes(list(self.inputs)))):
+        if changed := list(_differences(saved.inputs, _hashes(list(self.inputs)), {})):
             return f"{', '.join(changed)} changed"
-        if changed := list(_differences(saved.outputs, _hashes(self.outputs))):
+        outputs = _hashes(self.outputs)
+        edits = {name: outputs[name] for name in self.editable if outputs[name]}
+        if changed := list(_differences(saved.outputs | edits, outputs, {})):
             return f"{', '.join(changed)} is missing or was edited"
         return None
 
@@ -124,9 +137,13 @@ def _hashes(paths: list[Path]) -> dict[str, str | None]:
     }
 
 
-def _differences(old: object, new: object, key: str = "") -> Iterator[str]:
+def _differences(
+    old: object, new: object, defaults: Mapping[str, object], key: str = ""
+) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in {**old, **new}:
-            yield from _differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+            inner = f"{key}.{name}" if key else name
+            was = old.get(name, defaults.get(inner))
+            yield from _differences(was, new.get(name), defaults, inner)
     elif old != new:
         yield key
