@@ -13,7 +13,8 @@ from ahocorasick_rs import BytesAhoCorasick
 from kingfisher_sdk import Scanner
 
 from midharness.core.api_keys import key_spans
-from midharness.masking.named_secrets import STEMS, is_stand_in, looks_random, named_secrets
+from midharness.masking.first_rules import looks_random, private_keys
+from midharness.masking.named_secrets import STEMS, is_stand_in, named_secrets
 from midharness.masking.readings import Reading, Span
 
 # These take in more than the secret, or stand-ins too. The rules below cover them.
@@ -74,11 +75,6 @@ _BY_PUNCTUATION = {
     re.compile(r"-us(?<=[\da-z]{32}-us)\d\d?\b"): 32,
 }
 
-_KEY_MARKER = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,20}PRIVATE KEY")
-_KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40,}=*")
-_SHORT_KEY_LINE = re.compile(r"[A-Za-z0-9+/]{2,39}=*(?=\r?\n|\\[rn])")
-_KEY_CHARS = 16_000
-
 _KUBERNETES_SECRET = re.compile(r'kind"?: ?"?Secret\b')
 _DATA = re.compile(r'data"?: ?(?:\{[^{}]*+|(?:\r?\n +[\w.-]+: [\w+/=]++(?=\r?\n|\Z))++)')
 _ENCODED = re.compile(r': ?"?((?:[A-Za-z\d+/]{4})+(?:[A-Za-z\d+/]{2,3}==?)?)(?=["\r\n]|\Z)')
@@ -97,7 +93,7 @@ def credential_spans(reading: Reading) -> Iterator[Span]:
     for rule, earlier in _BY_PUNCTUATION.items():
         yield from ((found.start() - earlier, found.end()) for found in rule.finditer(text))
     yield from _tokens(reading)
-    yield from _private_keys(text)
+    yield from private_keys(text)
     yield from _kubernetes_data(text)
     yield from key_spans(text)
 
@@ -133,23 +129,3 @@ def _kubernetes_data(text: str) -> Iterator[Span]:
         for block in _DATA.finditer(text):
             if text[block.start() - 1 : block.start()] != "a":  # Not `metadata`.
                 yield from (value.span(1) for value in _ENCODED.finditer(text, *block.span()))
-
-
-def _private_keys(text: str) -> Iterator[Span]:
-    """Line by line, since `cat -n`, grep or a diff may prefix them, and either end may be cut."""
-    markers = list(_KEY_MARKER.finditer(text)) if "PRIVATE KEY" in text else []
-    for place, marker in enumerate(markers):
-        if marker[1] == "BEGIN":
-            later = markers[place + 1].start() if place + 1 < len(markers) else len(text)
-            start, stop = marker.end(), min(later, marker.end() + _KEY_CHARS)
-        else:
-            earlier = markers[place - 1].end() if place else 0
-            start, stop = max(earlier, marker.start() - _KEY_CHARS), marker.start()
-        lines = [line.span() for line in _KEY_LINE.finditer(text, start, stop)]
-        yield from lines
-        if (
-            lines
-            and marker[1] == "END"
-            and (last := _SHORT_KEY_LINE.search(text, lines[-1][1], stop))
-        ):
-            yield last.span()

@@ -1,5 +1,5 @@
 """The first masking rules, frozen. Paid answers are keyed by the prompts that they gave, and
-adapters were trained on those prompts, so nothing here may change.
+adapters were trained on those prompts, so nothing here may change. The later rules share a few.
 """
 
 import re
@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from midharness.core.api_keys import api_keys
+from midharness.masking.readings import Span
 from midharness.masking.text_cache import cached_by_hash
-
-Span = tuple[int, int]
 
 # Formats that detect-secrets lacks, and that turn up wherever language models are used.
 EXTRA_TOKEN_RULES = (
@@ -68,7 +67,7 @@ _POINTS_ELSEWHERE = re.compile(
 
 @cached_by_hash
 def _credential_spans(text: str) -> tuple[Span, ...]:
-    spans = [*_tokens(text), *_assignments(text), *_private_keys(text), *_own_keys(text)]
+    spans = [*_tokens(text), *_assignments(text), *private_keys(text), *_own_keys(text)]
     spans += [match.span(1) for rule in _IN_CONTEXT for match in rule.finditer(text)]
     return tuple(sorted(spans))
 
@@ -78,9 +77,9 @@ def _own_keys(text: str) -> Iterator[Span]:
         yield from (found.span() for found in re.finditer(re.escape(key), text))
 
 
-def _private_keys(text: str) -> Iterator[Span]:
+def private_keys(text: str) -> Iterator[Span]:
     """Line by line, since `cat -n`, grep or a diff may prefix them, and either end may be cut."""
-    markers = list(_KEY_MARKER.finditer(text))
+    markers = list(_KEY_MARKER.finditer(text)) if "PRIVATE KEY" in text else []
     for place, marker in enumerate(markers):
         if marker[1] == "BEGIN":
             later = markers[place + 1].start() if place + 1 < len(markers) else len(text)
@@ -150,9 +149,9 @@ def _assignments(text: str) -> Iterator[Span]:
             or (found["sign"].isspace() and not name.startswith("--"))
         )
         if is_vague:
-            is_secret = _looks_random(value)
+            is_secret = looks_random(value)
         elif b"token" in keyword.group() and not is_variable:
-            is_secret = _looks_random(value, length=8)
+            is_secret = looks_random(value, length=8)
         else:
             is_setting = _SETTING_LINE.fullmatch(lead) and text[stop : stop + 1] in "\r\n"
             is_secret = bool(
@@ -162,11 +161,16 @@ def _assignments(text: str) -> Iterator[Span]:
             yield start, stop
 
 
-def _looks_random(value: str, length: int = 16) -> bool:
+def looks_random(value: str, length: int = 16) -> bool:
     """Names such as `my-app-config-v2` have words where a secret has letters among digits."""
     if len(value) < length or " " in value:
         return False
     return bool(re.search(r"[A-Za-z]\d+[A-Za-z]|[a-z][A-Z]{2,}[a-z]", value))
+
+
+def is_distinctive(value: str) -> bool:
+    """A value such as "postgres" is masked where it is assigned. Elsewhere it is just a word."""
+    return len(value) >= 16 or (len(value) >= 7 and not value.isalpha())
 
 
 @cache
@@ -224,9 +228,6 @@ class FirstMasker:
 
 @lru_cache(maxsize=64)
 def _index(known: tuple[str, ...]) -> tuple[dict[str, int], re.Pattern[str]]:
-    # A value such as "postgres" is masked where it is assigned, but elsewhere it is just a word.
-    distinctive = [
-        value for value in known if len(value) >= 16 or (len(value) >= 7 and not value.isalpha())
-    ][:_FOLLOWED]
+    distinctive = list(filter(is_distinctive, known))[:_FOLLOWED]
     reused = "|".join(map(re.escape, sorted(distinctive, key=len, reverse=True))) or "(?!)"
     return {value: number for number, value in enumerate(known, start=1)}, re.compile(reused)

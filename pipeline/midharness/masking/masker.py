@@ -10,10 +10,11 @@ from typing import NamedTuple
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from midharness.masking.credentials import credential_spans
+from midharness.masking.first_rules import is_distinctive
 from midharness.masking.readings import Reading, Span, readings
 from midharness.masking.text_cache import cached_by_hash
 
-# Stored with corpora and adapters. Version 1 is in first_masking.py.
+# Stored with corpora and adapters. Version 1 is in first_rules.py.
 MASKING = 2
 
 _MASKED = re.compile(r"\[credential(?: (\d{1,9}))?\]")
@@ -65,12 +66,7 @@ class Masker:
 
     @cached_property
     def _search(self) -> BytesAhoCorasick | None:
-        # A value such as "postgres" is masked where it is assigned. Elsewhere it is just a word.
-        distinctive = [
-            Reading(value).ascii
-            for value in self.known
-            if len(value) >= 16 or (len(value) >= 7 and not value.isalpha())
-        ]
+        distinctive = [Reading(value).ascii for value in self.known if is_distinctive(value)]
         if not distinctive:
             return None
         return BytesAhoCorasick(

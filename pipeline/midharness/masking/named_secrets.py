@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
+from midharness.masking.first_rules import looks_random
 from midharness.masking.readings import Span
 
 STEMS = ("pass", "pwd", "secret", "token", "key", "auth", "credential", "contrase")
@@ -98,13 +99,6 @@ def is_stand_in(value: str) -> bool:
     """Whether it points at a secret, or shows where one would go."""
     start = value[:200]
     return bool(_STAND_IN.fullmatch(start)) and not _RANDOM_WITH_SLASHES.fullmatch(start)
-
-
-def looks_random(value: str, length: int = 16) -> bool:
-    """Names such as `my-app-config-v2` have words where a secret has letters among digits."""
-    if len(value) < length or " " in value:
-        return False
-    return bool(re.search(r"[A-Za-z]\d+[A-Za-z]|[a-z][A-Z]{2,}[a-z]", value))
 
 
 @lru_cache(maxsize=4096)
