@@ -1,11 +1,13 @@
-"""What the benchmarks share: real runs, their prompts, and random models."""
+"""What the benchmarks share: runs, their prompts, and random models."""
 
 import os
 import platform
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
+from benchmarks.workload import deep_runs
 from midharness.core.records import Run
 from midharness.judging.prompts import Renderer
 from midharness.recipe.recipe import Recipe
@@ -14,7 +16,7 @@ from midharness.stages.pairs import paired_runs
 from midharness.store.files import read_jsonl
 
 PROGRAM = Path(sys.executable).parent / "midharness"
-DEEP_STATES = Path(__file__).parents[2] / "shared" / "data" / "deep-states.jsonl"
+RUNS_VARIABLE = "BENCHMARK_RUNS"
 SHAPES = {
     # The head is 0.15 of the body, as at 9B. Attention weighs far more than it does there.
     "small": {"width": 256, "vocab": 2048},
@@ -35,10 +37,16 @@ SHAPES = {
 }
 
 
+@cache
 def real_runs() -> list[Run]:
-    if not DEEP_STATES.exists():
-        sys.exit(f"This benchmark reads real runs from {DEEP_STATES}, which is not here.")
-    return list(read_jsonl(DEEP_STATES, Run))
+    """Those of the file that the variable names, or else stand-ins. It says which."""
+    path = os.environ.get(RUNS_VARIABLE)
+    if path and not Path(path).is_file():
+        sys.exit(f"{RUNS_VARIABLE} names {path}, which is no file. Correct it, or unset it.")
+    runs = list(read_jsonl(Path(path), Run)) if path else deep_runs(seed=0)
+    origin = f"runs from {path}" if path else f"made-up runs ({RUNS_VARIABLE} can name a file)"
+    print(f"Input: {len(runs)} {origin}, {sum(len(run.steps) for run in runs)} states.", flush=True)
+    return runs
 
 
 def plain_messages(recipe: Recipe) -> Iterator[list[dict[str, str]]]:

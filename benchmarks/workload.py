@@ -7,11 +7,14 @@ from functools import cache
 from pathlib import Path
 
 from midharness.core.ids import seeded
+from midharness.core.records import Run, Step
 from tests.support.trajectories import atif_file, atif_turn, calls, result, trial, user
 
 PAPER_RUNS, RUNS_A_TASK = 732, 3
 # 22.2 on average, which with rings of 8 makes the paper's 130,000 pairs.
 STEPS = (8, 41, 15, 27, 20)
+# Of the twelve real runs behind the published figures.
+DEEP_STEPS = (8, 10, 15, 19, 19, 21, 23, 24, 26, 27, 33, 41)
 
 
 @cache
@@ -64,6 +67,28 @@ def winner(rng: random.Random) -> str:
 def reasoning(rng: random.Random) -> str:
     """A teacher's, of the length that the paper allows."""
     return " ".join(text(rng, 4_000, 0, 4_000).split()[: rng.randint(45, 160)])
+
+
+def deep_runs(seed: int) -> list[Run]:
+    """With those twelve runs' sizes of tasks, commands, outputs and 8 distinct candidates."""
+    rng = seeded(seed, "deep")
+
+    def step() -> Step:
+        executed = "echo " + text(rng, 165, 1.9, 12_000)
+        candidates = executed, *(command(rng) for _ in range(7))
+        return Step(
+            command=executed, observation=text(rng, 200, 1.6, 10_000), candidates=candidates
+        )
+
+    return [
+        Run(
+            run_id=f"run-{number}",
+            task_id=f"task-{number}",
+            task=text(rng, 1_000, 0.6, 2_400),
+            steps=tuple(step() for _ in range(length)),
+        )
+        for number, length in enumerate(DEEP_STEPS)
+    ]
 
 
 def write_job(folder: Path, runs: int, seed: int) -> None:
