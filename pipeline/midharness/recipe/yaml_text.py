@@ -12,10 +12,10 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from midharness.core.errors import RecipeError
 
 # A recipe that names all 15,000 tasks of a dataset takes half of this. Ours nest 4 deep.
-MAX_BYTES = 1_000_000
-MAX_DEPTH = 50
+_MAX_BYTES = 1_000_000
+_MAX_DEPTH = 50
 
-_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or holds itself. Flatten it."
+_TOO_DEEP = f"is nested more than {_MAX_DEPTH} levels deep, or holds itself. Flatten it."
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Yaml:
 
 
 def read_settings(path: Path) -> Yaml:
-    if path.stat().st_size > MAX_BYTES:
+    if path.stat().st_size > _MAX_BYTES:
         raise RecipeError(f"{path} is over 1 MB, too large for settings. Check the file name.")
     found = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(found.value, dict):
@@ -69,16 +69,16 @@ def parse_yaml(content: bytes | str, place: str) -> Yaml:
 
 @dataclass
 class _Limits:
-    """Follows every alias, and so stops within MAX_BYTES steps however far they would expand."""
+    """Follows every alias, and so stops within _MAX_BYTES steps however far they would expand."""
 
     place: str
-    room: int = MAX_BYTES
+    room: int = _MAX_BYTES
 
     def check(self, node: Node, depth: int = 0) -> None:
         self.room -= len(node.value) + 1 if isinstance(node, ScalarNode) else 10
         if self.room < 0:
             raise RecipeError(f"{self.place} is over 1 MB with its aliases written out. Use fewer.")
-        if depth > MAX_DEPTH:
+        if depth > _MAX_DEPTH:
             raise RecipeError(f"{self.place}, line {node.start_mark.line + 1}, {_TOO_DEEP}")
         if isinstance(node, MappingNode):
             self._refuse_duplicates(node)

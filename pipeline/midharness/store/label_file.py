@@ -38,7 +38,7 @@ class _Originals(Record):
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenLabels:
     labels: list[Judgment]
     corrected: set[str]
     counts: Counts
@@ -85,7 +85,7 @@ class LabelFile:
         labels = self.read()
         return _differing(labels, self._digests(labels, remake))
 
-    def write(self, made: Iterable[Judgment]) -> Written:
+    def write(self, made: Iterable[Judgment]) -> WrittenLabels:
         """`made`, with the corrections that the file holds now."""
         found = self.read()
         before = self._digests(found, None)
@@ -108,7 +108,7 @@ class LabelFile:
         counts = {f"labels_{kind}_by_hand": kinds[kind] for kind in _KINDS if kinds[kind]}
         if by_hand := describe_corrections(counts):
             log.info("In %s, %s. They stay until the file is deleted.", self._path, by_hand)
-        return Written(labels, set(corrections), counts)
+        return WrittenLabels(labels, set(corrections), counts)
 
     def _digests(self, labels: dict[str, Judgment], remake: Remake | None) -> dict[str, str]:
         if not labels:
