@@ -13,7 +13,7 @@ from trl.trainer.sft_trainer import SFTTrainer
 
 from midharness.core.errors import ModelError, RecipeError
 from midharness.stages.export import export
-from midharness.stages.train import train, training_stage
+from midharness.stages.train import train, training_spec, training_stage
 from midharness.store.files import file_hash
 from midharness.store.manifests import WEIGHTS
 from midharness.train.arguments import trainer_arguments
@@ -56,12 +56,14 @@ def report_to(monkeypatch, callback):
 
 def test_pushing_to_the_hub_is_refused(recipe):
     with pytest.raises(RecipeError, match=r"hf upload --private .*export/reasoning"):
-        trainer_arguments(with_trainer(recipe, push_to_hub=True), "reasoning")
+        trainer_arguments(training_spec(with_trainer(recipe, push_to_hub=True), "reasoning"))
 
 
 @pytest.mark.parametrize("asked, private", [(None, True), (True, True), (False, False)])
 def test_a_space_is_public_only_if_asked(recipe, asked, private):
-    arguments = trainer_arguments(with_trainer(recipe, hub_private_repo=asked), "reasoning")
+    arguments = trainer_arguments(
+        training_spec(with_trainer(recipe, hub_private_repo=asked), "reasoning")
+    )
 
     assert arguments.hub_private_repo is private
 

@@ -17,8 +17,7 @@ from midharness.llm.chat import Chat
 from midharness.llm.weights import load_config
 from midharness.recipe.loading import load_recipe
 from midharness.recipe.recipe import Lora
-from midharness.stages.train import train, training_stage
-from midharness.train import dry_run
+from midharness.stages.train import estimate_training, train, training_spec, training_stage
 from midharness.train.arguments import trainer_arguments
 from midharness.train.batching import Schedule, share_of
 from midharness.train.dropout import SparseDropout
@@ -246,7 +245,7 @@ def test_bad_settings_are_refused_before_training(tmp_path, tiny_qwen, settings,
 def test_the_defaults_are_the_papers(make_recipe, tiny_qwen):
     recipe = make_recipe(model=tiny_qwen)
 
-    arguments = trainer_arguments(recipe, "decision")
+    arguments = trainer_arguments(training_spec(recipe, "decision"))
 
     assert recipe.train.lora == Lora(r=64, alpha=128, dropout=0.05)
     assert (arguments.learning_rate, arguments.num_train_epochs) == (1e-4, 2)
@@ -270,7 +269,7 @@ def test_wandb_gets_loss_accuracy_and_speed_without_a_login(tmp_path, tiny_qwen,
 def test_a_dry_run_counts_what_training_then_does(reference):
     recipe, result = reference
 
-    counts = dry_run.estimate(recipe, "reasoning").counts
+    counts = estimate_training(recipe)[0].counts
 
     assert counts["row_tokens_an_epoch"] == result.counts["row_tokens"]
     assert counts["computed_tokens_an_epoch"] == result.counts["computed_tokens"]

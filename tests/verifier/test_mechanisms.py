@@ -16,8 +16,9 @@ import midharness
 from midharness.core.errors import ModelError
 from midharness.core.records import Step, Verdict
 from midharness.judging.calls import Usage
+from midharness.judging.mechanisms.listwise import parse_best
+from midharness.judging.mechanisms.pointwise import parse_score
 from midharness.judging.mechanisms.tournament import Outcome, select, win_rates
-from midharness.judging.mechanisms.unpaired import parse_best, parse_score
 from midharness.judging.verdicts import InvalidReply
 from midharness.verifier.opening import open_verifier
 from tests.support.model_server import (

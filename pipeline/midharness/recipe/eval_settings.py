@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, PositiveInt
 
 from midharness.core.records import Record
+from midharness.judging.variants.table import VARIANTS
 from midharness.recipe.harbor_settings import Harbor
 from midharness.recipe.teacher_settings import Price
 
@@ -22,12 +23,9 @@ CHOOSERS: dict[str, dict[str, str] | None] = {
     "oracle": None,
     "listwise": _verifier("zero-shot", "listwise"),
     "pointwise": _verifier("zero-shot", "pointwise"),
-    "zero-shot-reasoning": _verifier("zero-shot", "pairwise"),
-    "zero-shot-decision": _verifier("zero-shot", "pairwise", "decision"),
-    "distilled-reasoning": _verifier("distilled", "pairwise"),
-    "distilled-decision": _verifier("distilled", "pairwise", "decision"),
-    "adaptive-reasoning": _verifier("distilled", "adaptive"),
-    "adaptive-decision": _verifier("distilled", "adaptive", "decision"),
+    **{f"zero-shot-{name}": _verifier("zero-shot", "pairwise", name) for name in VARIANTS},
+    **{f"distilled-{name}": _verifier("distilled", "pairwise", name) for name in VARIANTS},
+    **{f"adaptive-{name}": _verifier("distilled", "adaptive", name) for name in VARIANTS},
     "frontier": _verifier("frontier", "listwise"),
 }
 """The ways to choose a step's command, each with the `verifier` keys that it sets."""

@@ -5,10 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from midharness.core.records import Record, VariableName, Variant
+from midharness.judging.mechanisms.table import MECHANISMS
+from midharness.judging.mechanisms.table import Mechanism as Mechanism
+from midharness.judging.variants.table import VARIANTS
 from midharness.recipe.teacher_settings import Price
 
 Kind = Literal["distilled", "zero-shot", "frontier"]
-Mechanism = Literal["first-runnable", "listwise", "pointwise", "pairwise", "adaptive"]
 
 
 class VerifierSettings(Record):
@@ -53,15 +55,15 @@ class VerifierSettings(Record):
 
     @property
     def compares_pairs(self) -> bool:
-        return self.mechanism in ("pairwise", "adaptive")
+        return MECHANISMS[self.mechanism].compares_pairs
 
     @property
     def decides(self) -> bool:
-        return self.compares_pairs and self.variant == "decision"
+        return self.compares_pairs and not VARIANTS[self.variant].writes
 
     def first_draw(self, n: int) -> int:
         """How many of a step's `n` samples are drawn at once."""
-        return min(self.first_samples, n) if self.mechanism == "adaptive" else n
+        return min(self.first_samples, n) if MECHANISMS[self.mechanism].samples_lazily else n
 
     @property
     def sampling_temperature(self) -> float:
@@ -77,8 +79,8 @@ class VerifierSettings(Record):
     def _options_fit(self) -> Self:
         if self.decides and (self.thinking or self.samples > 1):
             raise ValueError(
-                "the decision variant reads one token's probabilities, so it has no use for "
-                "thinking or several samples; remove them, or set variant to reasoning"
+                f"the {self.variant} variant reads one token's probabilities, so it has no use "
+                "for thinking or several samples; remove them, or set variant to reasoning"
             )
         if self.samples > 1 and self.temperature == 0:
             raise ValueError("several samples at temperature 0 are all alike; raise it")

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from itertools import product
 from typing import get_args
@@ -12,7 +12,7 @@ from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
 from midharness.core.records import Judgment, Pair, Split, Variant, Winner
 from midharness.judging.prompts import PromptFormat, Renderer
-from midharness.judging.verdicts import format_answer
+from midharness.judging.variants.table import VARIANTS
 from midharness.masking.masker import MASKING
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.templates import load_prompt_format
@@ -27,7 +27,7 @@ from midharness.store.stage import Counts, Stage, StageResult
 
 log = logging.getLogger(__name__)
 
-CORPORA: list[tuple[Variant, Split]] = list(product(get_args(Variant), get_args(Split)))
+CORPORA: list[tuple[Variant, Split]] = list(product(VARIANTS, get_args(Split)))
 
 
 def balance(recipe: Recipe) -> StageResult:
@@ -156,16 +156,10 @@ def _write_corpora(
             )
             for pair in pairs:
                 judgment = kept[pair.pair_id]
-                masker = context.masker.learn(*paired.commands(pair))
-                for variant in _variants_for(judgment.winner):
-                    prompt = renderer.prompt(context, *paired.commands(pair), variant)
-                    answer = format_answer(judgment, variant, masker)
-                    writers[variant, side].add(paired.state, judgment, prompt, answer)
-                    counts[f"{variant}_{side}_rows"] += 1
+                for variant, form in VARIANTS.items():
+                    if form.learns_ties or judgment.winner != "TIE":
+                        row = form.row(renderer, context, paired.commands(pair), judgment)
+                        writers[variant, side].add(paired.state, judgment, row)
+                        counts[f"{variant}_{side}_rows"] += 1
             bar.advance(len(pairs))
     return counts
-
-
-def _variants_for(winner: Winner) -> Set[Variant]:
-    # A tie is never turned into A or B.
-    return {"reasoning"} if winner == "TIE" else {"reasoning", "decision"}

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from midharness.core.records import Judgment, State
-from midharness.judging.prompts import Prompt
+from midharness.judging.variants.form import Columns
 from midharness.store.files import atomic
 
 _MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
@@ -18,7 +18,6 @@ SCHEMA = pa.schema(
         *((name, pa.string()) for name in ("pair_id", "task_id", "state_id", "winner")),
         ("prompt", _MESSAGES),
         ("completion", _MESSAGES),
-        # Tells TRL's own preparation to leave thinking off, as the verifier is served.
         ("chat_template_kwargs", pa.struct([("enable_thinking", pa.bool_())])),
     ]
 )
@@ -30,16 +29,14 @@ class CorpusWriter:
         self._parquet = parquet
         self._rows: list[dict[str, Any]] = []
 
-    def add(self, state: State, judgment: Judgment, prompt: Prompt, answer: str) -> None:
+    def add(self, state: State, judgment: Judgment, columns: Columns) -> None:
         self._rows.append(
             {
                 "pair_id": judgment.pair_id,
                 "task_id": state.task_id,
                 "state_id": state.state_id,
                 "winner": judgment.winner,
-                "prompt": prompt.messages(),
-                "completion": [{"role": "assistant", "content": answer}],
-                "chat_template_kwargs": {"enable_thinking": False},
+                **columns,
             }
         )
         if len(self._rows) == GROUP_ROWS:

@@ -1,11 +1,11 @@
 """The corpus's README: what it holds, what it cost, and where its labels come from."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from midharness.core.records import Labels, Split, Variant
+from midharness.core.records import Labels, Split
+from midharness.judging.variants.table import VARIANTS
 from midharness.recipe.recipe import Recipe
 from midharness.store.files import file_hash, read_json, write_text
 from midharness.store.label_file import describe_corrections
@@ -42,12 +42,11 @@ def write_card(recipe: Recipe, counts: Counts, labels: Labels) -> None:
         if by_hand := describe_corrections(branched.counts if branched else {}):
             origins.append(f"The exceptions are in {gold.name}, where {by_hand}.")
     sections = [
-        f"---\n{''.join(_configs(counts))}---",
+        f"---\n{_metadata(counts)}\n---",
         "# Pairwise verifier corpus",
         "Each row shows a terminal agent's task and history and two candidate commands, with a "
         "verdict on which is better. Tasks are split first; A and B wins are then balanced. "
-        "`reasoning` rows answer with reasoning, scores and a winner. `decision` rows answer "
-        "with one letter, and hold no ties.",
+        + " ".join(f"`{name}` rows {form.rows}." for name, form in VARIANTS.items()),
         '```python\ndatasets.load_dataset("path/to/corpus", "decision")\n```',
         "## Provenance",
         *origins,
@@ -101,10 +100,11 @@ def _record(recipe: Recipe, stage: str, side: str, *labels: Path) -> StageRecord
     return record if all(hashes.get(file.name) == file_hash(file) for file in labels) else None
 
 
-def _configs(counts: Counts) -> Iterator[str]:
-    yield "task_categories: [text-generation]\n"
+def _metadata(counts: Counts) -> str:
+    from huggingface_hub import DatasetCardData
+
     configs = []
-    for variant in get_args(Variant):
+    for variant in VARIANTS:
         files = [
             {"split": split, "path": f"{variant}/{split}.parquet"}
             for split in get_args(Split)
@@ -112,9 +112,7 @@ def _configs(counts: Counts) -> Iterator[str]:
         ]
         if files:
             configs.append({"config_name": variant, "data_files": files})
-    # JSON is YAML.
-    yield "configs:\n" if configs else "configs: []\n"
-    yield from (f"- {json.dumps(config)}\n" for config in configs)
+    return DatasetCardData(task_categories=["text-generation"], configs=configs).to_yaml()
 
 
 def _provenance(settings: Mapping[str, Any] | None, rows: str, is_corrected: bool) -> str:

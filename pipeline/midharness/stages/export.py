@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from midharness.core.errors import ModelError
 from midharness.core.records import State, Step, Variant
 from midharness.judging.prompts import Renderer
+from midharness.judging.variants.table import VARIANTS
 from midharness.llm.model import verifier_request
 from midharness.recipe.recipe import Recipe
 from midharness.stages.model_card import model_card
@@ -148,8 +149,8 @@ def _probe(model: str, provenance: Provenance, adapter: Path) -> list[Probe]:
     engine = Engine(model, {"verifier": adapter})
     renderer = Renderer(provenance.prompt_format, provenance.masking)
     context, probes = renderer.context(_PROBE_STATE), []
-    for a, b in _PROBE_COMMANDS, _PROBE_COMMANDS[::-1]:
-        messages = renderer.prompt(context, a, b, provenance.variant).messages()
+    for commands in _PROBE_COMMANDS, _PROBE_COMMANDS[::-1]:
+        messages = VARIANTS[provenance.variant].prompt(renderer, context, commands).messages()
         base, adapted = engine.first_logprobs(
             [verifier_request(messages, adapter=name) for name in (None, "verifier")]
         )

@@ -3,33 +3,30 @@
 import json
 from pathlib import Path
 
+from midharness.judging.variants.table import VARIANTS
 from midharness.store.manifests import MANIFEST, Manifest
-
-_REPLIES = {
-    "reasoning": "a JSON object with its reasoning, a score for each and a winner",
-    "decision": "one token, `A` or `B`",
-}
 
 
 def model_card(manifest: Manifest, serve_command: str) -> str:
-    # The Hub refuses a card whose base model is a local folder.
-    base = (
-        ""
-        if Path(manifest.base_model).exists()
-        else f"base_model: {json.dumps(manifest.base_model)}\n"
+    from huggingface_hub import ModelCardData
+
+    metadata = ModelCardData(
+        # The Hub refuses a card whose base model is a local folder.
+        base_model=None if Path(manifest.base_model).exists() else manifest.base_model,
+        library_name="peft",
+        pipeline_tag="text-generation",
+        tags=["lora", "verifier", "midharness"],
     )
     return f"""\
 ---
-{base}library_name: peft
-pipeline_tag: text-generation
-tags: [lora, verifier, midharness]
+{metadata.to_yaml()}
 ---
 
 # A {manifest.variant} verifier for terminal agents
 
-A LoRA adapter for `{manifest.base_model}`. Given a task, the commands run so far and two candidates
-for the next command, it replies with {_REPLIES[manifest.variant]}. The method is Mid-Harness
-(Kang et al., arXiv:2609.39982).
+A LoRA adapter for `{manifest.base_model}`. Given a task, the commands run so far and
+{VARIANTS[manifest.variant].reply}.
+The method is Mid-Harness (Kang et al., arXiv:2609.39982).
 
 ## Use
 

@@ -1,15 +1,18 @@
 """train: one adapter for each variant. Loads no model library unless there is work to do."""
 
 import os
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from midharness.core.records import Variant
 from midharness.recipe.recipe import Recipe
+from midharness.stages.balance import corpus_masking
 from midharness.store.manifests import ADAPTER_FILES, PROVENANCE, WEIGHTS
 from midharness.store.model_identity import model_identity
 from midharness.store.stage import Counts, Stage, StageRecord, StageResult
+from midharness.train.spec import TrainingSpec
 
 # How training is watched, saved or fitted into memory does not shape the adapter.
 _INCIDENTAL = (
@@ -53,6 +56,32 @@ def train_variant(recipe: Recipe, variant: Variant) -> StageResult | None:
     return None
 
 
+def estimate_training(recipe: Recipe) -> list[StageResult]:
+    """What `train` would do, without loading any weights."""
+    return [estimate_variant(recipe, variant) for variant in dict.fromkeys(recipe.train.variants)]
+
+
+def estimate_variant(recipe: Recipe, variant: Variant) -> StageResult:
+    started = time.monotonic()
+    training_stage(recipe, variant).require_inputs()
+    from midharness.train.dry_run import dry_run
+
+    counts = dry_run(training_spec(recipe, variant))
+    return StageResult(f"train {variant} (dry run)", counts, [], time.monotonic() - started)
+
+
+def training_spec(recipe: Recipe, variant: Variant) -> TrainingSpec:
+    return TrainingSpec(
+        variant=variant,
+        model=recipe.model,
+        seed=recipe.seed,
+        settings=recipe.train,
+        source=recipe.corpus_source,
+        checkpoints=recipe.checkpoints,
+        earlier_adapter=recipe.earlier_adapter(variant),
+    )
+
+
 def is_main_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
@@ -87,4 +116,4 @@ def training_stage(recipe: Recipe, variant: Variant) -> Stage:
 def _fit(recipe: Recipe, variant: Variant, stage: Stage) -> Counts:
     from midharness.train.fit import fit
 
-    return fit(recipe, variant, stage.settings)
+    return fit(training_spec(recipe, variant), stage.settings, corpus_masking(recipe.corpus_source))

@@ -1,4 +1,4 @@
-"""From a recipe to TRL's and PEFT's settings."""
+"""From the `train` section to TRL's and PEFT's settings."""
 
 import logging
 import os
@@ -14,11 +14,11 @@ from transformers.integrations.integration_utils import get_reporting_integratio
 from trl.trainer.sft_config import SFTConfig
 
 from midharness.core.errors import RecipeError, first_problem
-from midharness.core.records import Variant
 from midharness.core.tracking import avoid_login_prompt
 from midharness.llm.weights import inference_options, load_config
 from midharness.recipe.loading import suggestion
-from midharness.recipe.recipe import Lora, Recipe
+from midharness.recipe.recipe import Lora
+from midharness.train.spec import TrainingSpec
 
 log = logging.getLogger(__name__)
 
@@ -59,14 +59,14 @@ FIXED: dict[str, Any] = {
 FUSED_PROJECTIONS = ({"in_proj_qkv", "in_proj_z"}, {"in_proj_b", "in_proj_a"})
 
 
-def trainer_arguments(recipe: Recipe, variant: Variant) -> SFTConfig:
-    chosen = recipe.train.trainer_settings(variant)
+def trainer_arguments(spec: TrainingSpec) -> SFTConfig:
+    chosen = spec.trainer
     if chosen.get("push_to_hub"):
         raise RecipeError(
             "train.trainer.push_to_hub would upload the trainer's whole working folder. Remove it. "
             "To share the adapter alone, run `midharness export`, and then "
             "`hf upload --private YOUR/REPOSITORY "
-            f"{shlex.quote(str(recipe.checkpoints.export(variant)))}`."
+            f"{shlex.quote(str(spec.checkpoints.export(spec.variant)))}`."
         )
     known = {field.name: field.type for field in fields(SFTConfig) if field.init}
     for key, value in chosen.items():
@@ -83,13 +83,13 @@ def trainer_arguments(recipe: Recipe, variant: Variant) -> SFTConfig:
     if not torch.cuda.is_available():
         # Accelerate imports DeepSpeed where it is installed, which else warns of a missing GPU.
         os.environ.setdefault("DS_ACCELERATOR", "cpu")
-    halves = inference_options(load_config(recipe.model))["dtype"] == torch.bfloat16
+    halves = inference_options(load_config(spec.model))["dtype"] == torch.bfloat16
     settings = {
         **DEFAULTS,
-        "seed": recipe.seed,
+        "seed": spec.seed,
         "use_cpu": not torch.cuda.is_available(),
         "bf16": halves and not chosen.get("fp16"),
-        "run_name": f"{recipe.checkpoint_dir.name}-{variant}",
+        "run_name": f"{spec.checkpoints.root.name}-{spec.variant}",
         **chosen,
         **FIXED,
         # Nothing needs it, and every checkpoint would hold it, in training_args.bin.

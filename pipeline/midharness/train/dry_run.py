@@ -1,27 +1,23 @@
 """What a training run would do, without loading any weights."""
 
 import math
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from midharness.core.records import Variant
-from midharness.recipe.recipe import Recipe
-from midharness.stages.train import training_stage
-from midharness.store.stage import StageResult
+from midharness.store.stage import Counts
 from midharness.train.arguments import trainer_arguments
 from midharness.train.job import Job
+from midharness.train.spec import TrainingSpec
 
 SAMPLED_BATCHES = 256
 
 
-def estimate(recipe: Recipe, variant: Variant) -> StageResult:
+def dry_run(spec: TrainingSpec) -> Counts:
     """Token counts are exact for a small corpus, and scaled from a sample for a large one."""
-    started = time.monotonic()
-    training_stage(recipe, variant).require_inputs()
-    arguments = trainer_arguments(recipe, variant)
-    with TemporaryDirectory(dir=recipe.corpus_source.root) as scratch:
-        job = Job.plan(recipe, variant, arguments, Path(scratch))
+    arguments = trainer_arguments(spec)
+    with TemporaryDirectory(dir=spec.source.root) as scratch:
+        job = Job.plan(spec, arguments, Path(scratch))
         batches = job.schedule.epoch(0)
         sample = batches[:: math.ceil(len(batches) / SAMPLED_BATCHES)]
         rows = computed = 0
@@ -29,7 +25,7 @@ def estimate(recipe: Recipe, variant: Variant) -> StageResult:
             for one in job.collator(job.examples[job.examples.rows[batch].tolist()]):
                 rows, computed = rows + one.row_tokens, computed + one.computed_tokens
     scale = sum(job.schedule.sizes) / sum(job.schedule.sizes[r] for batch in sample for r in batch)
-    counts = {
+    return {
         "rows": len(job.examples.rows),
         "rows_too_long": len(job.examples.too_long),
         "steps_an_epoch": math.ceil(len(batches) / job.schedule.batches_per_step),
@@ -42,4 +38,9 @@ def estimate(recipe: Recipe, variant: Variant) -> StageResult:
         "tokens_a_pass": job.memory.pass_tokens,
         "estimated_peak_gib": job.memory.peak_bytes / 2**30,
     }
-    return StageResult(f"train {variant} (dry run)", counts, [], time.monotonic() - started)
+
+
+def estimate(recipe: Any, variant: Any) -> Any:
+    from midharness.stages.train import estimate_variant
+
+    return estimate_variant(recipe, variant)

@@ -19,13 +19,10 @@ from trl.trainer.sft_config import SFTConfig
 from midharness.core.allocator import keep_freed_memory
 from midharness.core.ids import digest
 from midharness.core.progress import Bar, console, progress_bar
-from midharness.core.records import Variant
 from midharness.judging.prompts import PromptFormat
 from midharness.llm.weights import load_base
 from midharness.prefix.kernel_check import choose_kernels
 from midharness.prefix.model import share_prefixes
-from midharness.recipe.recipe import Recipe
-from midharness.stages.balance import corpus_masking
 from midharness.store.files import file_hash, read_json, remove, write_json, write_text
 from midharness.store.manifests import ADAPTER_FILES, PROVENANCE, WEIGHTS, Provenance
 from midharness.store.stage import Counts
@@ -34,35 +31,37 @@ from midharness.train.arguments import lora_config, trainer_arguments
 from midharness.train.checkpoints import last_complete, totals_at
 from midharness.train.dropout import use_sparse_dropout
 from midharness.train.job import Job
+from midharness.train.spec import TrainingSpec
 from midharness.train.trainer import Batches, VerifierTrainer
 
 log = logging.getLogger(__name__)
 
 
-def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Counts:
-    source, earlier = recipe.corpus_source, recipe.earlier_adapter(variant)
+def fit(spec: TrainingSpec, settings: Mapping[str, object], masking: int) -> Counts:
+    """`settings` and `masking` are what the adapter's provenance records."""
+    variant, earlier = spec.variant, spec.earlier_adapter
     provenance = Provenance(
-        base_model=recipe.model,
+        base_model=spec.model,
         variant=variant,
-        prompt_format=read_json(source.prompt_format, PromptFormat),
-        masking=corpus_masking(source),
-        corpus_sha256=str(file_hash(source.corpus(variant, "train"))),
+        prompt_format=read_json(spec.source.prompt_format, PromptFormat),
+        masking=masking,
+        corpus_sha256=str(file_hash(spec.corpus)),
         task_ids=read_json(earlier / PROVENANCE, Provenance).task_ids if earlier else [],
         settings=to_jsonable_python(settings),
     )
-    arguments = trainer_arguments(recipe, variant)
+    arguments = trainer_arguments(spec)
     # Under another engine, a checkpoint would load without its optimizer's state, or not at all.
     same_run = provenance.model_dump(exclude={"base_model", "masking"}), _engine(arguments)
     run_id = digest(*same_run, *([file_hash(earlier / WEIGHTS)] if earlier else []))[:8]
-    workspace = recipe.checkpoint_dir / "runs" / f"{variant}-{run_id}"
+    workspace = spec.checkpoints.root / "runs" / f"{variant}-{run_id}"
     arguments.output_dir = str(workspace)
     # Some trackers upload the trainer's whole folder, so the corpus is unpacked elsewhere.
     scratch = workspace.with_suffix(".scratch")
     if arguments.process_index == 0:
         remove(workspace / "scratch")  # Where a run of 0.1.0 left it.
-    job = Job.plan(recipe, variant, arguments, scratch)
+    job = Job.plan(spec, arguments, scratch)
 
-    trainer = build_trainer(recipe, job, arguments, earlier)
+    trainer = build_trainer(spec, job, arguments)
     if arguments.use_cpu:
         keep_freed_memory()
         use_sparse_dropout(trainer.model)
@@ -89,15 +88,15 @@ def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Cou
     if trainer.is_world_process_zero():
         tasks = sorted({*provenance.task_ids, *job.examples.column("task_id")})
         results = {**metrics, **counts, "too_long": job.examples.too_long}
-        record = recipe.checkpoints.stage_record(f"train-{variant}")
-        with replacing(recipe.checkpoints.adapter(variant), record) as folder:
+        record = spec.checkpoints.stage_record(f"train-{variant}")
+        with replacing(spec.checkpoints.adapter(variant), record) as folder:
             for name in ADAPTER_FILES:
                 (scratch / name).rename(folder / name)
             write_json(folder / PROVENANCE, provenance.model_copy(update={"task_ids": tasks}))
             write_text(folder / "train_results.json", json.dumps(results, indent=2))
             trainer.state.save_to_json(str(folder / "trainer_state.json"))
         remove(scratch)
-        _tidy(workspace, recipe.train.trainer_settings(variant))
+        _tidy(workspace, spec.trainer)
         if "wandb" in (arguments.report_to or ()):
             import wandb
 
@@ -111,12 +110,10 @@ def fit(recipe: Recipe, variant: Variant, settings: Mapping[str, object]) -> Cou
     return counts
 
 
-def build_trainer(
-    recipe: Recipe, job: Job, arguments: SFTConfig, adapter: Path | None = None
-) -> VerifierTrainer:
-    """It trains `adapter` further, or else a new one."""
+def build_trainer(spec: TrainingSpec, job: Job, arguments: SFTConfig) -> VerifierTrainer:
+    adapter = spec.earlier_adapter
     options: Any = arguments.model_init_kwargs or {}
-    model = load_base(recipe.model, **{"dtype": job.dtype, **options})
+    model = load_base(spec.model, **{"dtype": job.dtype, **options})
     arguments.model_init_kwargs = None
     arguments.activation_checkpointing = job.memory.recompute
     collator = job.collator
@@ -138,7 +135,7 @@ def build_trainer(
         args=arguments,
         data_collator=collator,
         processing_class=job.chat.tokenizer,
-        peft_config=None if adapter else lora_config(recipe.train.lora, model),
+        peft_config=None if adapter else lora_config(spec.settings.lora, model),
     )
 
 

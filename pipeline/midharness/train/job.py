@@ -8,15 +8,14 @@ from typing import Any, Self
 import torch
 from trl.trainer.sft_config import SFTConfig
 
-from midharness.core.records import Variant
 from midharness.llm.chat import Chat
 from midharness.llm.weights import context_length, load_config
 from midharness.prefix.model import can_share_prefixes
-from midharness.recipe.recipe import Recipe
 from midharness.train.batching import Schedule
 from midharness.train.examples import Examples
 from midharness.train.memory import Footprint, MemoryPlan, device_capacity, footprint, plan_memory
 from midharness.train.passes import Collator
+from midharness.train.spec import TrainingSpec
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +31,8 @@ class Job:
     memory: MemoryPlan
 
     @classmethod
-    def plan(cls, recipe: Recipe, variant: Variant, arguments: SFTConfig, scratch: Path) -> Self:
-        config, chat, settings = load_config(recipe.model), Chat(recipe.model), recipe.train
+    def plan(cls, spec: TrainingSpec, arguments: SFTConfig, scratch: Path) -> Self:
+        config, chat, settings = load_config(spec.model), Chat(spec.model), spec.settings
         share = settings.share_prefixes and can_share_prefixes(config)
         if settings.share_prefixes and not share:
             log.warning("Prefix sharing is not proved for %s: training plainly.", config.model_type)
@@ -45,7 +44,7 @@ class Job:
 
         limit = min(filter(None, [arguments.max_length, context_length(config), 2**31]))
         with arguments.main_process_first(local=False):
-            examples = Examples(recipe.corpus_source.corpus(variant, "train"), chat, limit, scratch)
+            examples = Examples(spec.corpus, chat, limit, scratch)
         state, group = {
             "shuffled": ("pair_id", "pair_id"),
             "state": ("state_id", "state_id"),
@@ -60,7 +59,7 @@ class Job:
             seed=arguments.seed if arguments.data_seed is None else arguments.data_seed,
         )
 
-        chosen = settings.trainer_settings(variant)
+        chosen = spec.trainer
         recompute = chosen.get("activation_checkpointing", chosen.get("gradient_checkpointing"))
         capacity = device_capacity()
         memory = plan_memory(needs, examples.longest(), capacity, recompute, settings.pass_tokens)

@@ -9,6 +9,7 @@ from typing import Self
 
 from midharness.core.records import Verdict
 from midharness.judging.calls import Call, TournamentStage
+from midharness.judging.inquiry import Inquiry
 from midharness.judging.pairing import distinct_valid, ring
 
 ALL_PAIRS_UP_TO = 4
@@ -68,6 +69,23 @@ def majority(candidates: Sequence[str | None]) -> Selection:
     if not votes:
         return first_runnable(candidates)
     return Selection(candidates.index(votes.most_common(1)[0][0]), {})
+
+
+async def choose(inquiry: Inquiry) -> Selection:
+    stages = iter(stage_names(inquiry.candidates))
+    return await select(
+        inquiry.candidates,
+        lambda matches: pooled_outcomes(inquiry, next(stages), matches),
+        inquiry.rng,
+        inquiry.pivots,
+    )
+
+
+async def pooled_outcomes(
+    inquiry: Inquiry, stage: TournamentStage, matches: Sequence[Match]
+) -> list[Outcome | None]:
+    answers = await inquiry.compare(stage, matches)
+    return [Outcome.pooled(list(map(Outcome.of, valid))) for valid in answers]
 
 
 async def select(

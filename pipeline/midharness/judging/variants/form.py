@@ -1,0 +1,38 @@
+"""All that differs from one variant to another."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from midharness.core.records import Verdict
+from midharness.judging.calls import TournamentStage
+from midharness.judging.inquiry import Comparisons, Groups, Inquiry, Render
+from midharness.judging.prompts import Context, Prompt, Renderer
+
+Columns = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Form:
+    prompt: Render
+    compare: Callable[[Inquiry, TournamentStage, Groups], Comparisons]
+    """Asks about pairs, and reads the answers."""
+    row: Callable[[Renderer, Context, Sequence[str], Verdict], Columns]
+    """What its corpus holds of a judged pair."""
+    reply: str
+    """For the model card. It follows "Given a task, the commands run so far and"."""
+    rows: str
+    """For the dataset card. It follows the variant's name and "rows"."""
+    writes: bool = False
+    """Whether the answer is text. Otherwise it is read from one token's probabilities."""
+    learns_ties: bool = True
+
+
+def exchange(prompt: Prompt, answer: str) -> Columns:
+    """TRL's conversational prompt and completion form."""
+    return {
+        "prompt": prompt.messages(),
+        "completion": [{"role": "assistant", "content": answer}],
+        # Tells TRL's own preparation to leave thinking off, as the verifier is served.
+        "chat_template_kwargs": {"enable_thinking": False},
+    }
