@@ -11,6 +11,7 @@ from midharness.core.records import Failure, Judgment, Run, Step
 from midharness.recipe.recipe import Recipe
 from midharness.stages.pairs import pairs
 from midharness.store.files import read_jsonl, write_jsonl
+from midharness.teacher.requests import Requests
 
 
 def made_up_runs(tasks=1, steps=1, candidates=5, task_chars=50, output_chars=50):
@@ -54,6 +55,10 @@ def paired(recipe, runs):
 def changed(recipe, **teacher):
     settings = recipe.model_dump()
     return Recipe.model_validate(settings | {"teacher": settings["teacher"] | teacher})
+
+
+def tariff_for(settings):
+    return Requests(settings, "pairwise", {}).tariff
 
 
 def judgments(recipe):

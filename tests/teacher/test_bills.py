@@ -11,10 +11,16 @@ from midharness.recipe.recipe import Recipe
 from midharness.recipe.teacher_settings import Teacher
 from midharness.stages.judge import judge
 from midharness.teacher.ledger import read_ledger
-from midharness.teacher.prices import tariff_for
 from midharness.teacher.replies import read_reply
 from tests.support.teacher_server import verdict
-from tests.support.teacher_setup import as_first_release, changed, made_up_runs, paired, recipe_for
+from tests.support.teacher_setup import (
+    as_first_release,
+    changed,
+    made_up_runs,
+    paired,
+    recipe_for,
+    tariff_for,
+)
 
 OTHER = {"model": "other", "api": "chat", "price": {"input": 4, "output": 10}}
 CHAT = {"prompt_tokens": 1_000, "completion_tokens": 100}

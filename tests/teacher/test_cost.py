@@ -12,10 +12,17 @@ from midharness.core.records import Run, Step
 from midharness.recipe.teacher_settings import Teacher
 from midharness.stages.judge import estimate_judging, judge
 from midharness.teacher.buying import NotApproved
-from midharness.teacher.prices import BilledTokens, tariff_for
+from midharness.teacher.prices import BilledTokens
 from midharness.teacher.replies import read_reply
 from tests.support.teacher_server import OPENAI_ONLY, Say, TeacherServer, verdict
-from tests.support.teacher_setup import changed, judgments, made_up_runs, paired, recipe_for
+from tests.support.teacher_setup import (
+    changed,
+    judgments,
+    made_up_runs,
+    paired,
+    recipe_for,
+    tariff_for,
+)
 
 ALL_PAIRS = {"pairs": {"scheme": "all"}}
 

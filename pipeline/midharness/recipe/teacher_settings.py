@@ -14,7 +14,10 @@ from pydantic import (
     model_validator,
 )
 
+from midharness.core.addresses import or_openai, plain_address
+from midharness.core.api_keys import without_keys
 from midharness.core.records import Record, VariableName
+from midharness.recipe.providers import provider_of
 
 
 def _is_no_boolean(amount: object) -> object:
@@ -108,6 +111,15 @@ class Teacher(Record):
     """For `api: batch`."""
     rollouts: NonNegativeInt = 2
     """For the execution teacher: how often the generator tries to finish after each candidate."""
+
+    @property
+    def address(self) -> str:
+        """Without credentials or a query, so that it is safe to store and to show."""
+        return without_keys(plain_address(or_openai(self.base_url)))
+
+    @property
+    def provider_name(self) -> str:
+        return provider_of(self.model)
 
     @field_validator("base_url")
     @classmethod

@@ -16,7 +16,7 @@ from midharness.judging.prompts import Renderer
 from midharness.judging.verdicts import VERDICT_SCHEMA
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.templates import load_prompt_format
-from midharness.teacher.calls import PaidCall, Question, cache_ordered, unordered
+from midharness.teacher.calls import PaidCall, Question
 from midharness.teacher.requests import Requests
 
 log = logging.getLogger(__name__)
@@ -50,12 +50,9 @@ class Questions:
 
     def first_calls(self, chosen: Mapping[Pair, str]) -> Iterator[PaidCall]:
         for run in self._runs() if chosen else ():
-            states = only(chosen, run)
-            turns = (self._questions(paired, self.renderer, chosen) for paired in states)
-            if not self.requests.uses_breakpoints:
-                yield from unordered(chain.from_iterable(turns))
-            elif states:
-                yield cache_ordered(list(turns), digest(states[0].pairs[0].run_id))
+            if states := only(chosen, run):
+                turns = (self._questions(paired, self.renderer, chosen) for paired in states)
+                yield from self.requests.in_cache_order(turns, digest(states[0].pairs[0].run_id))
 
     def _questions(
         self, paired: PairedState, renderer: Renderer, known_keys: Mapping[Pair, str]

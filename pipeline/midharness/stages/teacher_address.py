@@ -7,7 +7,6 @@ from midharness.recipe.teacher_settings import Teacher
 from midharness.store.files import exclusive, write_json
 from midharness.store.folders import DataFolder
 from midharness.store.stage import Stage
-from midharness.teacher.address import address_of
 from midharness.teacher.entries import Adoption
 from midharness.teacher.ledger import Ledger, open_ledger
 
@@ -16,7 +15,7 @@ def with_address(stage: Stage, teacher: Teacher) -> Stage:
     """A record that names no server is current for any, until `adopt_record` gives it one."""
     if (saved := stage.saved()) and "address" not in saved.settings:
         return stage
-    return replace(stage, settings={**stage.settings, "address": address_of(teacher)})
+    return replace(stage, settings={**stage.settings, "address": teacher.address})
 
 
 def adopt_record(record: Path, data: DataFolder, teacher: Teacher) -> None:
@@ -26,6 +25,6 @@ def adopt_record(record: Path, data: DataFolder, teacher: Teacher) -> None:
     ledger: Ledger[None]
     with exclusive(record), open_ledger(data.ledger, None) as ledger:
         if ledger.has_first_release_calls and ledger.adopter is None:
-            ledger.record(Adoption(address=address_of(teacher)))
-        settings = {**saved.settings, "address": ledger.adopter or address_of(teacher)}
+            ledger.record(Adoption(address=teacher.address))
+        settings = {**saved.settings, "address": ledger.adopter or teacher.address}
         write_json(record, saved.model_copy(update={"settings": settings}))

@@ -20,7 +20,6 @@ from midharness.teacher.calls import PaidCall, Question
 from midharness.teacher.entries import VERIFYING
 from midharness.teacher.ledger import Ledger, open_ledger
 from midharness.teacher.live import Live
-from midharness.teacher.prices import listed_price
 from midharness.teacher.purchase import Purchase
 from midharness.teacher.replies import Reply, Unusable
 from midharness.teacher.requests import Requests
@@ -34,7 +33,7 @@ MAX_RETRY_SECONDS = 5.0
 @asynccontextmanager
 async def open_frontier(settings: Teacher, ledger: Path) -> AsyncIterator[VerifierModel]:
     """The only writer of `ledger` while it is open."""
-    usual_tier = "default" if listed_price(settings.model) else None
+    usual_tier = "default" if Requests(settings, VERIFYING, {}).abilities.flex else None
     prompt_replies = {
         "api": "responses" if settings.api == "batch" else settings.api,
         "service_tier": settings.service_tier or usual_tier,

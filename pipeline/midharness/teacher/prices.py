@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from midharness.core.errors import RecipeError
 from midharness.core.records import Record
 from midharness.recipe.teacher_settings import Price, Teacher
+from midharness.teacher.providers import Abilities
 
 # List prices as of 2027-01-02.
 OPENAI_PRICES = {
@@ -84,9 +85,8 @@ def listed_price(model: str) -> Price | None:
     return OPENAI_PRICES.get(re.sub(r"-\d{4}-\d\d-\d\d$", "", model))
 
 
-def tariff_for(settings: Teacher) -> Tariff:
-    listed = listed_price(settings.model)
-    price = settings.price or listed
+def tariff_for(settings: Teacher, abilities: Abilities) -> Tariff:
+    price = settings.price or listed_price(settings.model)
     if price is None:
         raise RecipeError(
             f"The price of {settings.model} is unknown, so no budget could hold. Set teacher.price "
@@ -99,5 +99,5 @@ def tariff_for(settings: Teacher) -> Tariff:
         cache_read=price.input if price.cache_read is None else price.cache_read,
         cache_write=usual_write if price.cache_write is None else price.cache_write,
         output=price.output,
-        tiered=listed is not None,
+        tiered=abilities.discounts,
     )

@@ -5,12 +5,12 @@ import uuid
 from collections import deque
 from dataclasses import replace
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
-from midharness.core.addresses import OPENAI
-from midharness.core.api_keys import error_without_keys, without_keys
+from midharness.core.addresses import OPENAI, or_openai
+from midharness.core.api_keys import MIN_KEY_CHARS, error_without_keys, without_keys
 from midharness.core.errors import ModelError
 from midharness.core.progress import Bar
-from midharness.teacher.address import without_address_secrets
 from midharness.teacher.calls import PaidCall
 from midharness.teacher.entries import Reservation
 from midharness.teacher.habits import LONGEST_THOUGHT
@@ -76,7 +76,7 @@ class Purchase:
     def settle(
         self, call: Reservation, status: int | None, body: str, *, maybe_billed: bool
     ) -> Reply:
-        hidden = without_address_secrets(body, self.requests.settings)
+        hidden = _without_secrets_of(or_openai(self.requests.settings.base_url), body)
         if hidden != body and not isinstance(read_reply(status, body).meaning, str):
             body = hidden
         body = without_keys(body) if status == 200 else error_without_keys(body)
@@ -144,3 +144,13 @@ class Purchase:
             f"{self._usage.cache_read / max(self._usage.input, 1):.0%} of input cached, "
             f"{self._failed:,} failed"
         )
+
+
+def _without_secrets_of(address: str, text: str) -> str:
+    """An error page may quote the address that was asked for."""
+    url = urlsplit(address)
+    parts = [url.query, *(value for _, value in parse_qsl(url.query)), url.password, url.username]
+    for part in parts:
+        if part and len(part) >= MIN_KEY_CHARS:
+            text = text.replace(part, "[hidden]")
+    return text
