@@ -99,7 +99,7 @@ async def test_commands_inside_text_are_verified(prompt, reply):
 
 @synchronous
 async def test_samples_that_would_crash_the_harness_are_never_chosen():
-    broken = [call(None), call("echo q9", name="execute_bash"), call("echo q9"), say("hm")]
+    broken = [call(None), call("echo q9", name="execute_bash"), call("echo q9"), say(" ")]
     broken[2]["tool_calls"][0]["function"]["arguments"] = '["echo q9"]'
     async with proxied(sampling(*broken, call("echo q1")), n=5) as proxy:
         assert command_of(await proxy.client.chat.completions.create(**STEP)) == "echo q1"
@@ -109,12 +109,12 @@ async def test_samples_that_would_crash_the_harness_are_never_chosen():
 @synchronous
 async def test_an_agent_keeps_the_use_of_its_other_tools():
     tools = [*STEP["tools"], {"type": "function", "function": {"name": "edit"}}]
-    async with proxied(sampling(call("x", name="edit"), call("echo q9")), n=2) as proxy:
+    async with proxied(sampling(call("echo q1"), call("echo q9", name="edit")), n=2) as proxy:
         reply = await proxy.client.chat.completions.create(**{**STEP, "tools": tools})
         health = await proxy.health()
 
     assert reply.choices[0].message.tool_calls[0].function.name == "edit"
-    assert health["fallback_causes"] == {"the first sample calls another tool": 1}
+    assert health["fallback_causes"] == {}
 
 
 @pytest.mark.parametrize("refuses", [False, True])

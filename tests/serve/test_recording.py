@@ -17,7 +17,7 @@ from midharness.trajectories.documents import Document
 from midharness.trajectories.formats.table import read_trajectory
 from midharness.trajectories.recorded.runs import read_recorded
 from midharness.trajectories.recorded.steps import read_steps
-from midharness.trajectories.requests import read_request
+from midharness.trajectories.requests import NotAnAction, read_request
 from tests.support.model_server import STEP, call, completion, proxied, synchronous
 
 QUALITIES = tuple(f"echo q{n}" for n in (1, 2, 3))
@@ -63,7 +63,7 @@ def test_states_equal_those_imported_from_captured_requests(shared_data, name):
     state = read_request(body["messages"], body.get("tools")).state()
 
     assert state.task.startswith("Write the word hello") and state.history
-    assert state == list(run.states())[-1].after(run.steps[-1])
+    assert state.state_id == list(run.states())[-1].after(run.steps[-1]).state_id
 
 
 def test_terminus_handovers_are_not_actions(shared_data):
@@ -72,7 +72,7 @@ def test_terminus_handovers_are_not_actions(shared_data):
     for path in paths:
         steps = json.loads(path.read_text())["steps"]
         asked = [{"role": "user", "content": s["message"]} for s in steps if s["source"] == "user"]
-        assert read_request(asked) is None
+        assert isinstance(read_request(asked), NotAnAction)
 
 
 @synchronous

@@ -117,8 +117,7 @@ def atif():
         atif_turn([{"function_name": "execute_bash", "arguments": {"command": c}}], f"output {i}")
         for i, c in enumerate(COMMANDS)
     ]
-    edit = atif_turn([{"function_name": "editor", "arguments": {"command": "view"}}], "shown")
-    return atif_file("any", [{"type": "text", "text": TASK}], [edit, *turns])
+    return atif_file("any", [{"type": "text", "text": TASK}], turns)
 
 
 def atif_terminus():

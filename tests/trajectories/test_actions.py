@@ -1,12 +1,7 @@
 import pytest
 
-from midharness.trajectories.actions import (
-    ENTER,
-    TASK_COMPLETE,
-    WAIT,
-    parse_action,
-    recorded_action,
-)
+from midharness.trajectories.actions import parse_action, recorded_action
+from midharness.trajectories.text_commands import ENTER, TASK_COMPLETE, WAIT
 from tests.support.trajectories import calls, says, terminus_reply
 
 

@@ -6,6 +6,7 @@ import json
 from midharness.core.records import Run
 from midharness.stages.importing import import_runs
 from midharness.store.files import read_jsonl
+from midharness.trajectories.action_text import is_labelled
 from midharness.trajectories.discovery import read_runs
 
 
@@ -20,14 +21,15 @@ def test_every_trajectory_reads_as_expected(shared_data):
     for name, expected in files.items():
         [found] = read_runs([shared_data / name])
         run = found.run
-        executed = [step for step in run.steps if step.observation is not None]
+        commands = [step for step in run.steps if not is_labelled(step.command)]
+        executed = [step for step in commands if step.observation is not None]
         has_trajectory = not found.counts["trials_without_a_trajectory"]
         actual = {
             "format": run.source if has_trajectory else expected["format"],
             "task_id": None if run.task_id.startswith("task-") else run.task_id,
             "reward": run.reward,
             "n_executed": len(executed),
-            "n_unanswered": len(run.steps) - len(executed),
+            "n_unanswered": len(commands) - len(executed),
             "n_empty": sum(not step.command for step in executed),
             "first_sha256": sha256(executed[:1]),
             "last_sha256": sha256(executed[-1:]),

@@ -40,20 +40,30 @@ class Record(BaseModel):
 
 class Step(Record):
     command: Text
+    """A shell command, or the text of any other action."""
     observation: Text | None = None
     """None when the command never ran, or no result came."""
     candidates: tuple[Text | None, ...] = ()
     """Every sample taken before this step, in order. None is one that did not parse."""
+    follow_ups: tuple[Text, ...] = Field(default=(), exclude_if=lambda texts: not texts)
+    """What the user said between the last step and this one."""
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    after_steps: int
+    text: str
 
 
 @dataclass(frozen=True)
 class State:
-    """All that a verifier may know: the task, and the executed commands with their output."""
+    """All that a verifier may know: what the user asked, and each action with its result."""
 
     state_id: str
     task_id: str
     task: str
     history: tuple[Step, ...]
+    follow_ups: tuple[FollowUp, ...] = ()
 
     @classmethod
     def start(cls, task_id: str, task: str) -> Self:
@@ -63,7 +73,15 @@ class State:
         if step.observation is None:
             return self
         state_id = digest(self.state_id, step.command, step.observation)
-        return State(state_id, self.task_id, self.task, (*self.history, step))
+        return State(state_id, self.task_id, self.task, (*self.history, step), self.follow_ups)
+
+    def told(self, *follow_ups: str) -> "State":
+        state = self
+        for text in follow_ups:
+            state_id = digest(state.state_id, text)
+            said = (*state.follow_ups, FollowUp(len(self.history), text))
+            state = State(state_id, self.task_id, self.task, self.history, said)
+        return state
 
 
 class Run(Record):
@@ -81,6 +99,7 @@ class Run(Record):
         """The state before each step."""
         state = State.start(self.task_id, self.task)
         for step in self.steps:
+            state = state.told(*step.follow_ups)
             yield state
             state = state.after(step)
 

@@ -7,13 +7,14 @@ comparisons, and neighbouring turns, share a prefix.
 import re
 from collections import deque
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 
 from jinja2 import StrictUndefined, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
 from pydantic import ValidationInfo, field_validator
 
-from midharness.core.records import Record, State, Step, Variant
+from midharness.core.records import FollowUp, Record, State, Step, Variant
 from midharness.masking.first_rules import FirstMasker
 from midharness.masking.masker import MASKING, Masker
 
@@ -25,6 +26,8 @@ CONTROL_TOKEN = re.compile(
     r"|/?(?:think|tool_call|tool_response|s|bos|eos|start_of_turn|end_of_turn)>)"
     r"|\[(?=/?INST\])"
 )
+# Stored formats have no template for it, so this goes before their template for the task.
+_FOLLOW_UP = "After step {}, the user added to the task or changed it:\n"
 _VARIABLES = {
     "task": {"task"},
     "omitted": {"count"},
@@ -133,6 +136,16 @@ class _Walk:
     history: tuple[Step, ...]
     masker: Masker | FirstMasker
     shown: tuple[_PastStep, ...]
+    follow_ups: tuple[FollowUp, ...] = ()
+    follow_up_blocks: tuple[str, ...] = ()
+
+    def leads_to(self, state: State) -> bool:
+        done, heard = len(self.history), len(self.follow_ups)
+        return (
+            (self.task, self.history) == (state.task, state.history[:done])
+            and self.follow_ups == state.follow_ups[:heard]
+            and all(later.after_steps >= done for later in state.follow_ups[heard:])
+        )
 
 
 class Renderer:
@@ -151,7 +164,15 @@ class Renderer:
         first = len(state.history) - len(walk.shown)
         steps = [self._rendered(past) for past in walk.shown]
         omitted = self._templates["omitted"].render(count=first) if first else ""
-        blocks = filter(None, [walk.task_block, omitted, *(block for block, _ in steps)])
+        # Like the task, what the user said later stays when the steps around it have gone.
+        said = zip(walk.follow_ups, walk.follow_up_blocks, strict=True)
+        placed = [
+            (first, omitted),
+            *((number, block) for number, (block, _) in enumerate(steps, start=first + 1)),
+            *((follow_up.after_steps, block) for follow_up, block in said),
+        ]
+        in_order = (block for _, block in sorted(placed, key=itemgetter(0)))
+        blocks = filter(None, [walk.task_block, *in_order])
         return Context(tuple(blocks), walk.masker, first, sum(cut for _, cut in steps))
 
     def prompt(self, context: Context, a: str, b: str, variant: Variant) -> Prompt:
@@ -161,16 +182,19 @@ class Renderer:
 
     def _walk_to(self, state: State) -> _Walk:
         walk = self._last
-        if not walk or (walk.task, walk.history) != (
-            state.task,
-            state.history[: len(walk.history)],
-        ):
+        if not walk or not walk.leads_to(state):
             masker = (FirstMasker() if self.masking == 1 else Masker()).learn(state.task)
-            block = self._templates["task"].render(task=inert(masker.mask(state.task)))
-            walk = _Walk(state.task, block, (), masker, ())
+            walk = _Walk(state.task, self._task_block(state.task, masker), (), masker, ())
         masker, shown, done = walk.masker, deque(walk.shown), len(walk.history)
         total = sum(past.size for past in shown)
-        for number, step in enumerate(state.history[done:], start=done + 1):
+        said, unheard = list(walk.follow_up_blocks), deque(state.follow_ups[len(walk.follow_ups) :])
+        for number, step in enumerate([*state.history[done:], None], start=done + 1):
+            while unheard and unheard[0].after_steps < number:
+                text = unheard.popleft().text
+                masker = masker.learn(text)
+                said.append(_FOLLOW_UP.format(number - 1) + self._task_block(text, masker))
+            if step is None:
+                break
             masker = masker.learn(*_texts(step))
             size = sum(min(len(text), self._text_chars) for text in _texts(step))
             shown.append(_PastStep(number, step, masker, size))
@@ -179,7 +203,11 @@ class Renderer:
             if total > self.format.history_chars:
                 while total > self.format.history_chars // 2 and len(shown) > 1:
                     total -= shown.popleft().size
-        return _Walk(state.task, walk.task_block, state.history, masker, tuple(shown))
+        heard = state.follow_ups, tuple(said)
+        return _Walk(state.task, walk.task_block, state.history, masker, tuple(shown), *heard)
+
+    def _task_block(self, text: str, masker: Masker | FirstMasker) -> str:
+        return self._templates["task"].render(task=inert(masker.mask(text)))
 
     def _rendered(self, past: _PastStep) -> tuple[str, int]:
         if past.rendered is None:

@@ -20,7 +20,7 @@ from midharness.serve.recording import Recorder
 from midharness.serve.wire import completion_response
 from midharness.trajectories.actions import ActionFormat
 from midharness.trajectories.recorded.steps import RecordedStep
-from midharness.trajectories.requests import ActionRequest, read_request
+from midharness.trajectories.requests import ActionRequest, NotAnAction, read_request
 from midharness.verifier.choosing import Verifier
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Proxy:
         """The response stays readable inside the block."""
         body = {**body, "model": self.model_name}
         request = self._action_request(body)
-        if request and body.get("n") in (None, 1) and body.get("tool_choice") != "none":
+        if isinstance(request, ActionRequest) and body.get("n") in (None, 1):
             yield await self._step(request, body, run)
             return
         if not self.counts["passed_through"]:
@@ -75,27 +75,24 @@ class Proxy:
         async with self.generator.relay(body) as response:
             yield response
 
-    def _action_request(self, body: Body) -> ActionRequest | None:
-        request = read_request(body["messages"], body.get("tools"), self.action_format)
-        if request is None and self.recipe.generator.action_format == "line":
-            return read_request(body["messages"], action_format="line")
+    def _action_request(self, body: Body) -> ActionRequest | NotAnAction:
+        choice = body.get("tool_choice")
+        request = read_request(body["messages"], body.get("tools"), self.action_format, choice)
+        if isinstance(request, NotAnAction) and self.recipe.generator.action_format == "line":
+            return read_request(body["messages"], action_format="line", tool_choice=choice)
         return request
 
     async def _step(self, request: ActionRequest, body: Body, run: str | None) -> Response:
         samples, completions = await self._sample(request, body)
         replies = [sample.choice["message"] for sample in samples]
         candidates = tuple(sample.candidate for sample in samples)
-        if request.uses_another_tool(replies[0]):
-            # Choosing among commands alone would keep the agent from ever using its other tools.
-            selection = Selection(0, {}, "the first sample calls another tool")
-        else:
-            selection = await self._choose(request, candidates)
+        selection = await self._choose(request, candidates)
         self._count(selection)
         if self.recorder:
             step = RecordedStep(
                 run=run,
                 action_format=request.action_format,
-                tools=body["tools"] if request.tool_names - {""} else None,
+                tools=body["tools"] if request.rules.tools else None,
                 messages=[message.model_dump(exclude_none=True) for message in request.chat],
                 candidates=candidates,
                 chosen=selection.chosen,

@@ -17,11 +17,13 @@ from midharness.stages.run_store import RunStore, edit_runs
 from midharness.store.stage import Stage, StageResult
 from midharness.trajectories.discovery import read_runs
 from midharness.trajectories.failures import Unreadable
+from midharness.trajectories.first_reading import has_samples, is_first_reading
 from midharness.trajectories.records import Recording
 from midharness.trajectories.run_on import CLOSE
 
 log = logging.getLogger(__name__)
 
+KEPT = "runs_kept_as_first_read"
 NEXT_STEP = (
     "Give Harbor job or trial folders, ATIF or mini-swe-agent files, or a runs.jsonl. "
     "Repair damaged files, or restore them from a copy, and import them again."
@@ -55,6 +57,13 @@ def import_runs(recipe: Recipe, paths: Sequence[Path]) -> StageResult:
         log.warning("Could not read %s", problem)
     if problems:
         log.warning(NEXT_STEP)
+    if counts[KEPT]:
+        log.warning(
+            "%d runs keep the steps that an earlier version read, because their samples and "
+            "labels depend on those. For every action and instruction, import them into a new "
+            "data_dir.",
+            counts[KEPT],
+        )
 
     outputs = [path for path in (recipe.data.runs, recipe.data.transcripts) if path.exists()]
     # A kill may have come between the runs and their record.
@@ -78,9 +87,11 @@ class _Shelf:
         runs, transcripts = self._store.runs, self._store.transcripts
         run_id = found.run.run_id
         namesakes = self._namesakes[_given_id(run_id)]
-        shorter = [known for known in reversed(found.earlier_ids) if known in runs]
+        shorter = [k for id_ in reversed(found.earlier_ids) for k in self._namesakes.get(id_, ())]
         for known in [*sorted(namesakes, key=lambda known: known != run_id), *shorter]:
             stored = runs[known]
+            if not _differ_in_result(stored, found.run) and is_first_reading(stored, found):
+                return self._read_again(stored, found)
             if not _same_run(stored, found.run):
                 continue
             merged = _merge(stored, found.run)
@@ -103,6 +114,19 @@ class _Shelf:
         self._put_transcript(found, run_id)
         return outcome
 
+    def _read_again(self, stored: Run, found: Recording) -> list[str]:
+        """The new reading has other states, so it replaces only a run that nothing rests on."""
+        result = {
+            "reward": found.run.reward if stored.reward is None else stored.reward,
+            "error": stored.error or found.run.error,
+        }
+        if has_samples(stored):
+            self._store.runs[stored.run_id] = kept = stored.model_copy(update=result)
+            return ["runs_unchanged" if kept == stored else "runs_updated", KEPT]
+        self._store.runs[stored.run_id] = found.described(run_id=stored.run_id, **result).run
+        self._put_transcript(found, stored.run_id)
+        return ["runs_updated"]
+
     def _put_transcript(self, found: Recording, run_id: str) -> None:
         if found.transcript:
             self._store.transcripts[run_id] = found.transcript.model_copy(update={"run_id": run_id})
@@ -112,6 +136,10 @@ class _Shelf:
 
 def _given_id(run_id: str) -> str:
     return re.sub(r"~[0-9a-f]{8}$", "", run_id)
+
+
+def _differ_in_result(old: Run, new: Run) -> bool:
+    return None not in (old.reward, new.reward) and old.reward != new.reward
 
 
 def _same_run(old: Run, new: Run) -> bool:
@@ -124,7 +152,7 @@ def _same_run(old: Run, new: Run) -> bool:
     return same_task and all(
         _is_cut_from(a.command, b.command)
         or (
-            a.command == b.command
+            (a.command, a.follow_ups) == (b.command, b.follow_ups)
             and (a.observation == b.observation or None in (a.observation, b.observation))
         )
         for a, b in zip(old.steps, new.steps, strict=False)
@@ -165,4 +193,5 @@ def _merge_steps(old: Step, new: Step) -> Step:
         command=old.command,
         observation=new.observation if old.observation is None else old.observation,
         candidates=(*old.candidates, *added),
+        follow_ups=old.follow_ups,
     )

@@ -4,37 +4,38 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from midharness.core.ids import digest
 from midharness.core.records import Run, Step
+from midharness.llm.model import Message
 from midharness.trajectories.actions import (
-    TASK_COMPLETE,
     ActionFormat,
-    commands_in,
+    ReplyRules,
+    actions_in,
+    final_answer,
     recorded_action,
 )
 from midharness.trajectories.documents import count_surrogates
-from midharness.trajectories.instructions import task_in
+from midharness.trajectories.instructions import (
+    follow_up_in,
+    is_format_error,
+    is_go_ahead,
+    names_a_submit_command,
+    own_words,
+    task_in,
+)
 from midharness.trajectories.records import Recording, Transcript
+from midharness.trajectories.text_commands import MINI_TAG, TASK_COMPLETE
+from midharness.trajectories.tool_calls import BASH_TOOL as BASH_TOOL
+from midharness.trajectories.tool_calls import offered, tools_seen_in
 
-# Trajectories rarely record their tools. This is the schema that Vanillux2 sends.
-BASH_TOOL = {
-    "type": "function",
-    "function": {
-        "name": "bash",
-        "description": "Execute a bash command. Each command runs in a new subshell.",
-        "parameters": {
-            "type": "object",
-            "properties": {
-                "command": {"type": "string", "description": "The bash command to execute."}
-            },
-            "required": ["command"],
-        },
-    },
-}
+# SWE-agent and Cline end on these calls, and reject a reply without any.
+_ENDING_TOOLS = {"submit", "attempt_completion"}
+_SIGNS_OF_A_COMMAND = ("```", MINI_TAG, '"keystrokes"')
 _NOT_EXECUTED = "action was not executed"
 _REFUSALS = (f"<exception>{_NOT_EXECUTED}<", "Previous response had parsing errors")
 
@@ -50,6 +51,10 @@ def _as_json(arguments: Any) -> Any:
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
+def _if_text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
 Content = Annotated[str, BeforeValidator(_as_text)]
 
 
@@ -63,6 +68,15 @@ class ToolCall(BaseModel):
     type: str = "function"
     function: Function
 
+    @model_validator(mode="before")
+    @classmethod
+    def _free_form_as_function(cls, call: Any) -> Any:
+        match call:
+            case {"custom": {"name": name, "input": text}}:
+                function = {"name": name, "arguments": {"input": text}}
+                return {"id": call.get("id"), "function": function}
+        return call
+
 
 class ChatMessage(BaseModel):
     """The fields that a server takes. A harness's own bookkeeping falls away here."""
@@ -70,11 +84,25 @@ class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "exit"]
     content: Content = ""
     reasoning_content: str | None = None
+    reasoning: Annotated[str | None, BeforeValidator(_if_text)] = None
+    """vLLM's name for it. A server reads only its own."""
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     copied: bool = Field(default=False, exclude=True)
     """Repeated from another file as context, so not a turn of this one."""
     may_be_output: bool = Field(default=True, exclude=True)
+
+
+@dataclass
+class Turns:
+    """The steps of a conversation."""
+
+    steps: list[Step] = field(default_factory=list)
+    starts: dict[int, int] = field(default_factory=dict)
+    """For each step that opens a turn, how many messages came before it."""
+    follow_ups: list[str] = field(default_factory=list)
+    """What the user has said since the last step."""
+    counts: Counter[str] = field(default_factory=Counter)
 
 
 def read_conversation(
@@ -87,66 +115,153 @@ def read_conversation(
     tools: Sequence[dict[str, Any]] | None = None,
     template: str = "",
 ) -> Recording:
-    task = task_in(first_prompt(chat), template)
+    task = task_of(chat, template)
     messages = [message.model_dump(exclude_none=True) for message in chat]
-    turns = [index for index, message in enumerate(chat) if message.role == "assistant"]
-    counts: Counter[str] = Counter()
-    steps: list[Step] = []
-    turn_starts: dict[int, int] = {}
-    for start, end in zip(turns, [*turns[1:], len(chat)], strict=False):
-        reply = chat[start]
-        if reply.copied:
-            counts["copied_turns"] += 1
-            continue
-        commands = commands_in(messages[start], action_format)
-        commands = {place: text for place, text in commands.items() if text != TASK_COMPLETE}
-        counts["tool_calls_left_out"] += max(len(reply.tool_calls or ()) - len(commands), 0)
-        if not commands:
-            counts["turns_without_a_command"] += 1
-            continue
-        turn_starts[len(steps)] = start
-        outputs = list(_outputs(reply, chat[start + 1 : end], action_format, list(commands)))
-        # Arguments and outputs can be JSON within JSON, with surrogates of their own.
-        counts["surrogates_replaced"] += count_surrogates([commands, outputs])
-        sampled: tuple[str | None, ...] = (recorded_action(messages[start], action_format),)
-        for command, output in zip(commands.values(), outputs, strict=True):
-            steps.append(Step(command=command.strip(), observation=output, candidates=sampled))
-            sampled = ()
-
+    rules = rules_of(chat, action_format, list(tools) if tools else None)
+    if source.startswith(("mini-swe-agent", "atif-converted")):
+        rules = replace(rules, ends_with_text=False)
+    turns = read_turns(chat, rules)
+    steps, counts = turns.steps, turns.counts
+    for index, start in turns.starts.items():
+        action = recorded_action(messages[start], action_format)
+        is_answer = rules.ends_with_text and not chat[start].tool_calls
+        sampled = (steps[index].command if is_answer else action,)
+        steps[index] = steps[index].model_copy(update={"candidates": sampled})
     counts["runs_without_a_command"] += not steps
 
-    # A session or a call id tells runs apart from the first turn on, so the id outlasts growth.
-    named_early = turns and (session or any(call.id for call in chat[turns[0]].tool_calls or ()))
-    identity = digest(session, messages[: turns[0] + 1] if named_early else messages)
-    task_id = task_id or content_task_id(task)
-    run_id = f"{task_id}__{identity[:12]}"
+    first_message = task_in(next((m.content for m in chat if m.role == "user"), ""), template)
+    task_ids = [task_id or content_task_id(text) for text in (task, first_message)]
+    identity = _identity(messages, session)
+    run_id, earlier_id = (f"{name}__{identity}" for name in task_ids)
+    uses_tools = action_format.startswith("tool_call")
     transcript = Transcript(
         run_id=run_id,
         action_format=action_format,
-        tools=list(tools or [BASH_TOOL]) if action_format.startswith("tool_call") else [],
+        tools=list(tools or tools_seen_in(messages)) if uses_tools else [],
         messages=messages,
-        turn_starts=turn_starts,
+        turn_starts=turns.starts,
     )
-    run = Run(run_id=run_id, task_id=task_id, task=task, steps=tuple(steps), source=source)
-    return Recording(run, transcript if steps else None, counts)
+    run = Run(run_id=run_id, task_id=task_ids[0], task=task, steps=tuple(steps), source=source)
+    earlier_ids = () if earlier_id == run_id else (earlier_id,)
+    return Recording(run, transcript if steps else None, counts, earlier_ids, first_message)
+
+
+def _identity(messages: list[Message], session: str | None) -> str:
+    """A session or a call id tells runs apart from the first turn on, so the id outlasts growth."""
+    first = next((n for n, message in enumerate(messages) if message["role"] == "assistant"), None)
+    if first is not None and (
+        session or any(call.get("id") for call in messages[first].get("tool_calls", ()))
+    ):
+        messages = messages[: first + 1]
+    # Stored ids were made without this field.
+    return digest(session, [{k: m[k] for k in m if k != "reasoning"} for m in messages])[:12]
+
+
+def read_turns(chat: Sequence[ChatMessage], rules: ReplyRules) -> Turns:
+    turns, opening = Turns(), _opening_length(chat)
+    starts = [n for n in range(opening, len(chat)) if chat[n].role == "assistant"]
+    for start, end in zip(starts, [*starts[1:], len(chat)], strict=False):
+        reply, after = chat[start], chat[start + 1 : end]
+        if reply.copied:
+            turns.counts["copied_turns"] += 1
+            continue
+        message = reply.model_dump(include={"content", "tool_calls"})
+        found = actions_in(message, rules.action_format)
+        actions = {place: text for place, text in found.items() if text != TASK_COMPLETE}
+        turns.counts["tool_calls_left_out"] += max(len(reply.tool_calls or ()) - len(actions), 0)
+        # Unless it made a call or may end with text, a reply is answered by the harness.
+        is_answered = not (reply.tool_calls or rules.ends_with_text) and _is_output(after)
+        said = [follow_up_in(m.content) for m in after[is_answered:] if m.role == "user"]
+        # A format error in a team's own words still says how to submit.
+        said = [s for s in said if s and (rules.ends_with_text or not names_a_submit_command(s))]
+        ends_turn = said or (end == len(chat) and not _is_rejected(after))
+        outputs: list[str | None] = []
+        if actions:
+            outputs = list(_outputs(reply, after, rules.action_format, list(actions)))
+            # Arguments and outputs can be JSON within JSON, with surrogates of their own.
+            turns.counts["surrogates_replaced"] += count_surrogates([actions, outputs])
+        elif rules.ends_with_text and ends_turn and (answer := final_answer(message)):
+            actions, outputs = {0: answer}, ["" if said else None]
+        if actions:
+            turns.starts[len(turns.steps)] = start
+        else:
+            turns.counts["turns_without_a_command"] += 1
+        for action, output in zip(actions.values(), outputs, strict=True):
+            follow_ups, turns.follow_ups = tuple(turns.follow_ups), []
+            step = Step(command=action.strip(), observation=output, follow_ups=follow_ups)
+            turns.steps.append(step)
+        turns.follow_ups += said
+    return turns
 
 
 def content_task_id(task: object) -> str:
     return f"task-{digest(task)[:12]}"
 
 
+def task_of(chat: Sequence[ChatMessage], template: str = "") -> str:
+    return "\n\n".join(task_in(prompt, template) for prompt in _prompts(chat))
+
+
 def first_prompt(chat: Sequence[ChatMessage]) -> str:
-    prompt = next((message.content for message in chat if message.role == "user"), "")
-    if not prompt.strip():
-        raise ValueError("no user message states the task")
-    return prompt
+    return _prompts(chat)[0]
+
+
+def opening_text(chat: Sequence[ChatMessage]) -> str:
+    """All that the model was told before it first acted."""
+    return "\n".join(m.content for m in chat[: _opening_length(chat)] if m.role != "assistant")
 
 
 def action_format_of(chat: Sequence[ChatMessage]) -> ActionFormat:
     if any(message.tool_calls for message in chat):
         return "tool_calls"
-    opening = "".join(message.content for message in chat[:2] if message.role != "assistant")
+    opening = opening_text(chat)
+    if f"<{MINI_TAG}>" in opening:
+        return "xml"
     return "terminus" if '"keystrokes"' in opening else "fenced"
+
+
+def rules_of(chat: Sequence[ChatMessage], action_format: ActionFormat, tools: Any) -> ReplyRules:
+    opening, schemas = opening_text(chat), None if tools is None else offered(tools)
+    if action_format == "fenced":
+        shown = (language for language in (MINI_TAG, "bash") if f"```{language}" in opening)
+        return ReplyRules("fenced", fence_language=next(shown, None))
+    names = set(schemas or ())
+    has_an_end = names & _ENDING_TOOLS or (len(names) < 2 and names_a_submit_command(opening))
+    return ReplyRules(action_format, schemas, action_format == "tool_calls" and not has_an_end)
+
+
+def _prompts(chat: Sequence[ChatMessage]) -> list[str]:
+    """The messages that state the task."""
+    opening = chat[: _opening_length(chat)]
+    prompts = [words for m in opening if m.role == "user" and (words := own_words(m.content))]
+    if all(map(is_go_ahead, prompts)):
+        system = (own_words(m.content) for m in opening if m.role in ("system", "developer"))
+        prompts = [*filter(None, system), *prompts]
+    prompts = prompts or [m.content for m in opening if m.role == "user" and m.content.strip()]
+    if not prompts:
+        raise ValueError("no user message states the task")
+    return prompts
+
+
+def _opening_length(chat: Sequence[ChatMessage]) -> int:
+    """Some harnesses have the model acknowledge their context before the user speaks."""
+    asked = next((n for n, m in enumerate(chat) if m.role == "user" and own_words(m.content)), 0)
+    for place, message in enumerate(chat):
+        if message.role == "assistant" and (place >= asked or _acts(message)):
+            return place
+    return len(chat)
+
+
+def _acts(reply: ChatMessage) -> bool:
+    return bool(reply.tool_calls) or any(sign in reply.content for sign in _SIGNS_OF_A_COMMAND)
+
+
+def _is_output(after: Sequence[ChatMessage]) -> bool:
+    return bool(after) and after[0].role == "user" and after[0].may_be_output
+
+
+def _is_rejected(after: Sequence[ChatMessage]) -> bool:
+    return any(is_format_error(message.content) for message in after)
 
 
 def _outputs(
@@ -163,8 +278,7 @@ def _outputs(
         for place in places:
             yield _observation(by_place[place].content) if place in by_place else None
         return
-    answered = after and after[0].role == "user" and after[0].may_be_output
-    screen = _observation(after[0].content.rstrip()) if answered else None
+    screen = _observation(after[0].content.rstrip()) if _is_output(after) else None
     # One screen answers a whole batch, and appears after its last command.
     yield from [None if screen is None else ""] * (len(places) - 1)
     yield screen

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import filterfalse
 
 from midharness.core.records import Step
+from midharness.trajectories.action_text import is_labelled
 from midharness.trajectories.run_on import split_leak
 
 # Shorter lines of the reasoning, such as `}`, also turn up in honest output.
@@ -14,13 +15,19 @@ _COMPARED_CHARS = 200
 
 
 def without_leak(step: Step) -> Step:
-    command, leak = split_leak(step.command)
-    candidates = tuple(text and (split_leak(text)[0] or None) for text in step.candidates)
+    command, leak = _split(step.command)
+    candidates = tuple(text and (_split(text)[0] or None) for text in step.candidates)
     if not leak and candidates == step.candidates:
         return step
     echoes = _finder(line.strip() for line in leak.split("\n"))
     observation = step.observation and "\n".join(filterfalse(echoes, step.observation.split("\n")))
-    return Step(command=command, observation=observation, candidates=candidates)
+    cut = {"command": command, "observation": observation, "candidates": candidates}
+    return step.model_copy(update=cut)
+
+
+def _split(action: str) -> tuple[str, str]:
+    """A labelled action has lost its reasoning already, and a file's text may hold the tag."""
+    return (action, "") if is_labelled(action) else split_leak(action)
 
 
 def _finder(lines: Iterable[str]) -> Callable[[str], bool]:

@@ -29,7 +29,9 @@ class Recording:
     counts: Counter[str]
     """What was repaired or left out on the way."""
     earlier_ids: tuple[str, ...] = ()
-    """The ids that it had while it was shorter."""
+    """The ids that it had while it was shorter, or that earlier versions gave it."""
+    first_message: str = ""
+    """What earlier versions stored as its task."""
 
     def described(self, **fields: object) -> Self:
         """With these fields of its run replaced."""

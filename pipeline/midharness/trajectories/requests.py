@@ -1,94 +1,125 @@
 """A live Chat Completions request: whether it asks for an action, and from what state."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 from typing import Any
 
-from midharness.core.records import State
+from midharness.core.records import State, encodable
 from midharness.llm.model import Message
-from midharness.trajectories.actions import SHELL_TOOLS, ActionFormat, parse_action
+from midharness.trajectories.action_text import FINAL_ANSWER
+from midharness.trajectories.actions import ActionFormat, ReplyRules
 from midharness.trajectories.conversation import (
     ChatMessage,
     action_format_of,
+    content_task_id,
     first_prompt,
-    read_conversation,
+    opening_text,
+    read_turns,
+    rules_of,
+    task_of,
 )
 from midharness.trajectories.formats.message_lists import CHAT, is_vanillux
+from midharness.trajectories.instructions import HANDOVERS, names_a_submit_command, own_words
 from midharness.trajectories.leaks import without_leak
+from midharness.trajectories.text_commands import MINI_TAG
+from midharness.trajectories.tool_calls import SHELL_TOOLS, is_for_work, offered
 
-_ASKS_FOR_A_FENCE = re.compile(r"```(?:bash|mswea_bash_command)|bash (?:code )?block", re.I)
-# Terminus-2 asks for these in the middle of a run, when its context is full.
-_HANDOVER = (
-    "You are picking up work from a previous AI agent",
-    "You are about to hand off your work",
-    "The next agent has a few questions for you",
+_FENCE = r"```bash|bash (?:code )?block"
+_MENTIONS_A_FENCE = re.compile(_FENCE, re.IGNORECASE)
+_ASKS_FOR_ONE_FENCE = re.compile(
+    rf"```{MINI_TAG}|\b(?:one|single|each|every|reply|respond|answer)\b[^.\n:]{{0,60}}(?:{_FENCE})",
+    re.IGNORECASE,
+)
+# Aider's edits, calls written as text, and commands between tags. Their prompts show bash as well.
+_OTHER_FORMATS = re.compile(
+    r"SEARCH/REPLACE|<<<<<<< SEARCH|\*file listing\*|`diff -U0`|\*\*\* Begin Patch|<function="
+    r"|</(?:execute\w*|\w*command|cmd|bash|tool_call|action)>"
 )
 
 
 @dataclass(frozen=True)
+class NotAnAction:
+    cause: str
+    """One of a few fixed phrases, so that it can be counted."""
+
+
+@dataclass
 class ActionRequest:
     chat: list[ChatMessage]
-    action_format: ActionFormat
-    tool_names: frozenset[str]
+    rules: ReplyRules
+    first_answer: str | None = None
+
+    @property
+    def action_format(self) -> ActionFormat:
+        return self.rules.action_format
 
     def state(self) -> State:
         """The same as importing these messages gives."""
-        run = read_conversation(self.chat, source="request", action_format=self.action_format).run
-        return reduce(State.after, map(without_leak, run.steps), State.start(run.task_id, run.task))
+        task, turns = encodable(task_of(self.chat)), read_turns(self.chat, self.rules)
+        state = State.start(content_task_id(task), task)
+        for step in turns.steps:
+            state = state.told(*step.follow_ups).after(without_leak(step))
+        return state.told(*encodable(turns.follow_ups))
 
     def candidate(self, reply: Message) -> str | None:
-        """None unless the harness could run the reply, and all that it would run is a command."""
-        if not all(name in self.tool_names and _is_shell(name) for name in self._called(reply)):
-            return None
-        return parse_action(reply, self.action_format)
+        """None unless the harness would accept the reply. Ask in the order of the samples.
 
-    def uses_another_tool(self, reply: Message) -> bool:
-        return any(name in self.tool_names and not _is_shell(name) for name in self._called(reply))
-
-    def _called(self, reply: Message) -> list[str]:
-        names = _names(reply.get("tool_calls"))
-        return names[:1] if self.action_format == "tool_call" else names
+        No two final answers are worded alike, so the first stands for them all.
+        """
+        action = self.rules.action(reply)
+        if action and action.startswith(FINAL_ANSWER) and len(reply.get("tool_calls") or ()) < 2:
+            self.first_answer = action = self.first_answer or action
+        return action
 
 
 def read_request(
-    messages: Any, tools: Any = None, action_format: ActionFormat | None = None
-) -> ActionRequest | None:
-    """None if it asks for no action. Without `action_format`, the request has to show it."""
+    messages: Any,
+    tools: Any = None,
+    action_format: ActionFormat | None = None,
+    tool_choice: Any = None,
+) -> ActionRequest | NotAnAction:
+    """Without `action_format`, the request has to show what its harness accepts."""
     try:
         chat = CHAT.validate_python(messages)
         first_prompt(chat)
     except ValueError:
-        return None
-    if chat[-1].role == "assistant" or chat[-1].content.lstrip().startswith(_HANDOVER):
-        return None
-    names = _names(tools)
-    action_format = action_format or _format_asked_for(chat, names)
-    return ActionRequest(chat, action_format, frozenset(names)) if action_format else None
+        return NotAnAction("its messages are unreadable or state no task")
+    last = next((m for m in reversed(chat) if m.role not in ("system", "developer")), chat[-1])
+    if last.role == "assistant":
+        return NotAnAction("it continues a reply")
+    if last.role == "user" and own_words(last.content).startswith(HANDOVERS):
+        return NotAnAction("it asks for a summary")
+    if tool_choice == "none":
+        return NotAnAction("it forbids tool calls")
+    found = action_format or _format_asked_for(chat, tools, tool_choice)
+    if isinstance(found, NotAnAction):
+        return found
+    rules = rules_of(chat, found, tools or [])
+    if forced := offered([tool_choice]):
+        allowed = {name: schema for name, schema in offered(tools).items() if name in forced}
+        rules = replace(rules, tools=allowed)
+    must_call = tool_choice not in (None, "auto")
+    return ActionRequest(chat, replace(rules, ends_with_text=False) if must_call else rules)
 
 
-def _format_asked_for(chat: list[ChatMessage], tool_names: Sequence[str]) -> ActionFormat | None:
-    if any(map(_is_shell, tool_names)):
+def _format_asked_for(
+    chat: list[ChatMessage], tools: Any, tool_choice: Any
+) -> ActionFormat | NotAnAction:
+    if tools:
+        forces_an_answer = any(name.lower() not in SHELL_TOOLS for name in offered([tool_choice]))
+        if forces_an_answer or not is_for_work(offered(tools)):
+            return NotAnAction("its tools only shape an answer")
         return "tool_call" if is_vanillux(chat) else "tool_calls"
-    if tool_names:
-        return None
-    if action_format_of(chat) == "terminus":
-        return "terminus"
-    # A later message that holds a code block is as likely a chat about one.
-    return "fenced" if any(_ASKS_FOR_A_FENCE.search(m.content) for m in chat[:2]) else None
-
-
-def _is_shell(name: str) -> bool:
-    return name.lower() in SHELL_TOOLS
-
-
-def _names(tools_or_calls: Any) -> list[str]:
-    names = []
-    for item in tools_or_calls if isinstance(tools_or_calls, list) else ():
-        match item:
-            case {"function": {"name": str(name)}}:
-                names.append(name)
-            case _:
-                names.append("")
-    return names
+    if (shown := action_format_of(chat)) in ("terminus", "xml"):
+        return shown
+    opening = opening_text(chat)
+    rules = "\n".join(m.content for m in chat[:2] if m.role in ("system", "developer"))
+    # A task may quote anything, and a user's code block is as likely a chat about one.
+    if f"```{MINI_TAG}" not in opening and _OTHER_FORMATS.search(rules or opening):
+        return NotAnAction("it asks for actions in a format that is not known")
+    is_agent = names_a_submit_command(opening)
+    if _MENTIONS_A_FENCE.search(opening if is_agent else rules) or _ASKS_FOR_ONE_FENCE.search(
+        opening
+    ):
+        return "fenced"
+    return NotAnAction("it offers no tools and asks for no known format")

@@ -15,9 +15,10 @@ from midharness.environments.harbor.tasks import HarborTask
 from midharness.recipe.gold_settings import Gold
 from midharness.serve.wire import Rejected
 from midharness.store.journal import Journal
-from midharness.trajectories.actions import ENTER, TASK_COMPLETE, WAIT, parse_action
+from midharness.trajectories.actions import parse_action
 from midharness.trajectories.conversation import BASH_TOOL
 from midharness.trajectories.requests import read_request
+from midharness.trajectories.text_commands import ENTER, TASK_COMPLETE, WAIT
 
 
 def after(*outputs):

@@ -88,7 +88,7 @@ class Replayer:
                 trial.continued = True
                 self._note(trial, trial.rollout, "continued")
             return None
-        if request is None:
+        if not isinstance(request, ActionRequest):
             return None  # A summary. The history that follows it diverges.
         # A refusal would be retried and logged as a crash, so a spare trial is told it is done.
         return self._replayed(trial, request, body) or reply_ending(request.action_format)

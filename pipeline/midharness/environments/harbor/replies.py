@@ -6,7 +6,8 @@ from itertools import groupby
 
 from midharness.core.ids import digest
 from midharness.llm.model import Message
-from midharness.trajectories.actions import ENTER, TASK_COMPLETE, WAIT, ActionFormat
+from midharness.trajectories.actions import ActionFormat
+from midharness.trajectories.text_commands import ENTER, TASK_COMPLETE, WAIT
 
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 KEYSTROKE_SECONDS = 1.0  # Terminus-2's own default.
