@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal
 
 from midharness.core.records import encodable
@@ -71,16 +70,18 @@ class ReplyRules:
         if any(split_leak(command)[1] or imitates_a_label(command) for command in commands):
             return None
         if commands and self.action_format != "line":
-            find = {
-                **_FINDERS,
-                "terminus": text_commands.typed_lines,
-                "fenced": partial(text_commands.fenced, language=self.fence_language),
-            }[self.action_format]
-            commands = outside_reasoning(find, content)
+            commands = outside_reasoning(self._as_it_would_run, content)
             # A harness reads the whole reply, and may take a draft in the reasoning for the answer.
-            if find(content) not in ([], commands):
+            if self._as_it_would_run(content) not in ([], commands):
                 return None
         return _joined(commands)
+
+    def _as_it_would_run(self, text: str) -> list[str]:
+        if self.action_format == "terminus":
+            return text_commands.typed_lines(text)
+        if self.action_format == "fenced":
+            return text_commands.fenced(text, self.fence_language)
+        return text_commands.tagged(text)
 
 
 def parse_action(message: Message, action_format: ActionFormat) -> str | None:
