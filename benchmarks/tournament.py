@@ -16,7 +16,7 @@ from midharness.judging.prompts import Renderer
 from midharness.llm.engine import Engine
 from midharness.llm.local import LocalModel
 from midharness.llm.weights import load_base
-from midharness.recipe.recipe import Prompting
+from midharness.recipe.sections import Prompting
 from midharness.recipe.templates import load_prompt_format
 from midharness.recipe.verifier_settings import VerifierSettings as Settings
 from midharness.verifier.choosing import Verifier

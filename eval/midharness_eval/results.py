@@ -6,9 +6,11 @@ from typing import Literal, get_args
 
 from midharness.core.estimates import Estimate as Estimate
 from midharness.core.records import Answer, Pair, Record, Run, Text, Variant, Verdict, Winner
+from midharness.environments.interface import Tournament
 from midharness.judging.calls import Call, Usage
 from midharness.recipe.recipe import Recipe
 from midharness.store.files import R, read_json, read_jsonl
+from midharness.store.folders import DataFolder
 from midharness.store.manifests import adapter_hash
 
 VerifierName = Literal["zero_shot", "distilled"]
@@ -172,22 +174,6 @@ class OnlineResult(Record):
     """Such as `steps`, `verifier_calls`, `invalid_replies` and `fallbacks`."""
 
 
-class Tournament(Record):
-    """How one step's command was chosen."""
-
-    run_id: Text
-    step: int
-    candidates: tuple[Text | None, ...]
-    chosen: int
-    fallback: str | None = None
-    calls: tuple[Call, ...] = ()
-    """The verifier's comparisons and replies."""
-    generator_usage: Usage = Usage()
-    """The prompt once, and the output of all candidates."""
-    longest_candidate: int | None = None
-    """In tokens."""
-
-
 class RunChoice(Record):
     """How Best-of-T chose among a task's runs."""
 
@@ -221,9 +207,9 @@ def load_review(recipe: Recipe, variant: Variant) -> Review | None:
     return read_json(path, Review) if path.exists() else None
 
 
-def load_online(recipe: Recipe) -> list[OnlineResult]:
+def load_online(recipe: Recipe, data: DataFolder | None = None) -> list[OnlineResult]:
     """Every setting that has finished under the latest conditions and adapters, `base` first."""
-    paths = (recipe.data_dir / "online").glob("*/result.json")
+    paths = ((data or recipe.data).root / "online").glob("*/result.json")
     results = [read_json(p, OnlineResult) for p in sorted(paths, key=lambda p: p.stat().st_mtime)]
     adapters = {None, *(adapter_hash(recipe.checkpoints, variant) for variant in get_args(Variant))}
     comparable = [

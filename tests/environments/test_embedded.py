@@ -10,14 +10,14 @@ from midharness.core.errors import RecipeError
 from midharness.core.records import Run, State, Step
 from midharness.environments.embedded.agent import Agent
 from midharness.environments.embedded.branching import oracle
-from midharness.environments.embedded.drawing import collected_families, draw_tasks
+from midharness.environments.embedded.drawing import draw_tasks, families_in
 from midharness.environments.embedded.families import FAMILIES
 from midharness.environments.embedded.shell import FileEntry, Shell
 from midharness.environments.embedded.tasks import load_task
 from midharness.environments.embedded.teacher import judge_state
 from midharness.judging.pairing import Pairing, pair_up
 from midharness.llm.model import Sample
-from midharness.recipe.recipe import GeneratorSettings
+from midharness.recipe.sections import GeneratorSettings
 
 
 class Scripted:
@@ -151,7 +151,9 @@ def test_a_stored_task_id_keeps_its_task():
 
 def test_unseen_families_are_never_collected(make_recipe):
     def families(**collect):
-        return collected_families(make_recipe(collect=collect, eval={"unseen_families": ["copy"]}))
+        return families_in(
+            make_recipe(collect=collect, eval={"unseen_families": ["copy"]}).tasks_to_collect()
+        )
 
     assert families(families=["copy", "show"]) == ["show"]
     assert set(families()) == set(FAMILIES) - {"copy"}

@@ -8,13 +8,14 @@ import pytest
 from markupsafe import Markup
 
 from midharness.core.estimates import Estimate
+from midharness.core.figures import number
 from midharness.core.records import Pair, Run, Step
 from midharness.stages.judge import judge
 from midharness.store.files import read_jsonl, write_json, write_jsonl, write_text
 from midharness.store.stage import Stage
-from midharness_eval.report import sampling, write_report
-from midharness_eval.report.formats import number
+from midharness_eval.report import sampling
 from midharness_eval.report.geometry import Axis
+from midharness_eval.report.stage import write_report
 from midharness_eval.results import Review, ReviewedPair, load_answers
 from tests.support.corpora import judged, with_corpus
 from tests.support.reports import (

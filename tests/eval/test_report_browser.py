@@ -5,10 +5,10 @@ import os
 import pytest
 
 from midharness.core.records import Run, Step
+from midharness.environments.interface import Tournament
 from midharness.judging.calls import Call
 from midharness.judging.verdicts import format_answer
-from midharness_eval.report import write_report
-from midharness_eval.results import Tournament
+from midharness_eval.report.stage import write_report
 from tests.support.corpora import judged, with_corpus
 from tests.support.reports import (
     CHROMIUM,

@@ -11,10 +11,10 @@ from midharness.cli.commands import app
 from midharness.core.errors import DataError
 from midharness.core.records import Run
 from midharness.store.files import write_jsonl
+from midharness.trajectories.endings import Ending
 from midharness_eval import bootstrap
 from midharness_eval.online import scoring
 from midharness_eval.online.scorecard import score_paths
-from midharness_eval.online.scoring import Ending
 from tests.support.trajectories import trial, vanillux
 
 # How many of 98 tasks were solved in 0, 1, 2 and 3 runs. The totals are the paper's.

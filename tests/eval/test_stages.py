@@ -10,6 +10,7 @@ from fastapi import Response
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.records import Judgment, Pair, Run, Step
 from midharness.environments.embedded.drawing import draw_tasks
+from midharness.environments.interface import Player
 from midharness.judging.calls import Call, Usage
 from midharness.recipe.eval_settings import OnlineSetting
 from midharness.recipe.recipe import Recipe
@@ -21,11 +22,11 @@ from midharness.store.manifests import MANIFEST
 from midharness.teacher.buying import NotApproved
 from midharness.verifier.evidence import serving_line, what_to_serve
 from midharness_eval import results
-from midharness_eval.later_rounds import collect_with_verifier
 from midharness_eval.offline.review import review_failures
 from midharness_eval.offline.stage import evaluate_offline
-from midharness_eval.online import cost, evaluate_online, harbor_tasks, on_unseen_families
+from midharness_eval.online import cost
 from midharness_eval.online.scoreboard import scoreboard
+from midharness_eval.online.stage import evaluate_online
 from tests.support.corpora import judgment
 from tests.support.evaluations import (
     export,
@@ -216,8 +217,8 @@ def test_unseen_families_are_evaluated_apart(online):
     evaluate_online(recipe)
 
     seen, unseen = (
-        [run.task_id.rpartition("-")[0] for run in results.load_online_runs(of, "base")]
-        for of in (recipe, on_unseen_families(recipe))
+        [run.task_id.rpartition("-")[0] for run in read_jsonl(of.data.online("base").runs, Run)]
+        for of in recipe.tasks_to_evaluate()
     )
     assert (seen, unseen) == (["make-folder"] * 2, ["make-file"] * 3)
     assert "On 3 tasks of unseen families:" in scoreboard([recipe])
@@ -228,15 +229,15 @@ def test_a_second_round_collects_new_tasks_with_the_verifier_choosing(online):
     first = online(sections=size)
     collect(first)
     with pytest.raises(DataError, match="midharness export"):
-        collect_with_verifier(first.in_folders_of(2))
+        collect(first.in_folders_of(2))
 
     second = export(first).in_folders_of(2)
-    collect_with_verifier(second)
+    collect(second)
 
     old, new = (list(read_jsonl(recipe.data.runs, Run)) for recipe in (first, second))
     assert ({run.reward for run in old}, {run.reward for run in new}) == ({0}, {1})
     assert len({run.task for run in old + new}) == 60
-    assert collect_with_verifier(second).seconds is None
+    assert collect(second).seconds is None
 
 
 def test_results_on_other_tasks_are_never_compared(online):
@@ -272,7 +273,8 @@ def test_a_benchmark_keeps_the_agent_of_collection_but_not_its_tasks(make_recipe
     collect = {"harbor": {"agent": "terminus-2", "where": {"domain": ["web"]}}}
     evaluation = {"benchmark": "terminalbench-lite", "harbor": {"exclude": ["slow"]}}
 
-    harbor, tasks = harbor_tasks(make_recipe(collect=collect, eval=evaluation))
+    (chosen,) = make_recipe(collect=collect, eval=evaluation).tasks_to_evaluate()
+    harbor, tasks = chosen.harbor, chosen.count
 
     assert (harbor.agent, harbor.dataset, harbor.where) == (
         "terminus-2",
@@ -295,7 +297,9 @@ def test_cost_follows_the_papers_rules_and_missing_usage_is_not_zero(make_recipe
         )
 
     def mean(*steps):
-        return cost.mean_cost([cost.of_steps(steps, make_recipe(model="allenai/tmax-9b"))])
+        recipe = make_recipe(model="allenai/tmax-9b")
+        player = Player(recipe.generator_spec(), verifier=recipe.verifier_spec())
+        return cost.mean_cost([cost.of_steps(steps, cost.Prices.of(player, None))])
 
     known = step(("warm-up", 1), ("ring", 10), ("ring", 30), ("pivots", 20))
     found, lacking = mean(known, known), mean(known, step(("ring", 5), ("ring", None)))
@@ -379,30 +383,31 @@ def test_serve_takes_the_variant_that_helped_and_refuses_when_none_did(online, s
         return completion([say("?")]) if is_blind else models(body)
 
     recipe = export(online(tasks=5))
-    assert "reasoning verifier: it has not been evaluated" in serving_line(recipe)
+    assert "reasoning verifier: it has not been evaluated" in serving_line(recipe.verifier_spec())
 
     server.script = blind_reasoning
     evaluate_online(recipe)
-    served = what_to_serve(recipe)
-    assert served.recipe.verifier.variant == "decision"
+    served = what_to_serve(recipe.verifier_spec())
+    assert served.spec.settings.variant == "decision"
     assert served.why.startswith("it scored +100.0 points of Pass@1 online on 5 tasks; reasoning")
 
     (recipe.checkpoints.export("decision") / MANIFEST).unlink()
     with pytest.raises(ModelError, match=r"reasoning scored \+0.0.*verifier.variant=reasoning"):
-        what_to_serve(recipe)
+        what_to_serve(recipe.verifier_spec())
     assert (
-        "though it scored" in what_to_serve(changed(recipe, verifier={"variant": "reasoning"})).why
+        "though it scored"
+        in what_to_serve(changed(recipe, verifier={"variant": "reasoning"}).verifier_spec()).why
     )
-    assert "not been evaluated" in what_to_serve(export(recipe, weights="2")).why
+    assert "not been evaluated" in what_to_serve(export(recipe, weights="2").verifier_spec()).why
 
 
 def test_online_evidence_outweighs_offline(offline, server):
     evaluate_offline(offline)
-    assert "in the teacher's score offline on 6 tasks" in what_to_serve(offline).why
+    assert "in the teacher's score offline on 6 tasks" in what_to_serve(offline.verifier_spec()).why
 
     server.script = lambda body: completion([say("?")]) if is_verification(body) else models(body)
     evaluate_online(changed(offline, eval={"tasks": 5, "runs": 1}))
-    assert "refuses" in serving_line(offline)
+    assert "refuses" in serving_line(offline.verifier_spec())
 
 
 def test_offline_evaluation_refuses_trained_on_tasks_and_outages(offline, server):

@@ -8,11 +8,11 @@ from math import exp
 import pytest
 from pydantic import ValidationError
 
-from midharness.environments.harbor.shaping import verifier_settings
 from midharness.judging.mechanisms import adaptive
 from midharness.judging.mechanisms.tournament import UNJUDGED, Outcome
 from midharness.recipe.verifier_settings import VerifierSettings as Settings
 from midharness.trajectories.recorded.steps import read_steps
+from midharness.verifier.identity import shaping_settings
 from midharness_eval.online.cost import of_calls
 from tests.support import simulated_judges as simulation
 from tests.support.model_server import (
@@ -191,7 +191,9 @@ async def test_the_proxy_samples_lazily(tmp_path, mechanism, qualities, draws, c
 
 def test_first_samples_names_only_adaptive_work():
     def shaping(**settings):
-        return verifier_settings(served_recipe("http://127.0.0.1/v1", **settings))["verifier"]
+        return shaping_settings(served_recipe("http://127.0.0.1/v1", **settings).verifier_spec())[
+            "verifier"
+        ]
 
     assert "first_samples" not in shaping(first_samples=3)
     assert shaping(mechanism="adaptive", first_samples=3)["first_samples"] == 3

@@ -7,7 +7,7 @@ import pytest
 from midharness.core.records import State, Step
 from midharness.judging.prompts import Renderer
 from midharness.masking.masker import Masker
-from midharness.recipe.recipe import Prompting
+from midharness.recipe.sections import Prompting
 from midharness.recipe.templates import load_prompt_format
 
 RNG = random.Random(0)

@@ -168,7 +168,7 @@ def test_requests_for_different_numbers_of_samples_share_the_saved_ones(make_rec
             return [Sample(message={"content": name}, finished=True) for name in names]
 
     async def ask(seed, n):
-        async with open_generator(make_recipe(), Drifting()) as generator:
+        async with open_generator(make_recipe().generator_spec(), Drifting()) as generator:
             return texts(await generator.sample(asking("Go.", seed=seed, n=n)))
 
     replies = [asyncio.run(ask(*request)) for request in [(10, 1), (10, 3), (11, 2)]]

@@ -15,7 +15,7 @@ from midharness.core.records import State, Step, Verdict
 from midharness.judging.prompts import Renderer
 from midharness.judging.verdicts import format_answer, parse_verdict
 from midharness.masking.masker import Masker
-from midharness.recipe.recipe import Prompting
+from midharness.recipe.sections import Prompting
 from midharness.recipe.templates import load_prompt_format
 
 RNG = random.Random(0)

@@ -5,7 +5,7 @@ import pytest
 from midharness.core.errors import RecipeError
 from midharness.judging import prompts
 from midharness.recipe.loading import BUNDLED, load_recipe
-from midharness.recipe.recipe import Prompting
+from midharness.recipe.sections import Prompting
 from midharness.recipe.templates import load_prompt_format
 
 CLEAN = "model: some/model\ntrain:\n  trainer: {learning_rate: 1e-4, save_strategy: no}\n"

@@ -5,10 +5,9 @@ import os
 import pytest
 from openai import AsyncOpenAI, BadRequestError
 
-from midharness.recipe.recipe import Prompting
-from midharness.serve.server import running_proxy
+from midharness.recipe.sections import Prompting
 from midharness.trajectories.recorded.steps import read_steps
-from tests.support.model_server import served_recipe, synchronous
+from tests.support.model_server import proxy_of, served_recipe, synchronous
 
 URL = os.environ.get("MIDHARNESS_TEST_LLAMA_SERVER")
 pytestmark = pytest.mark.skipif(not URL, reason="MIDHARNESS_TEST_LLAMA_SERVER is not set")
@@ -30,7 +29,7 @@ async def test_a_step_is_sampled_verified_and_streamed(variant, tmp_path):
     recipe = served_recipe(URL, kind="zero-shot", variant=variant, max_tokens=24)
     recipe = recipe.model_copy(update={"prompt": Prompting(templates="short")})
     async with (
-        running_proxy(recipe, record=tmp_path) as root,
+        proxy_of(recipe, record=tmp_path) as root,
         AsyncOpenAI(base_url=f"{root}/v1", api_key="none", max_retries=0) as client,
     ):
         async with client.chat.completions.stream(**STEP, max_tokens=40, seed=1) as stream:

@@ -15,7 +15,6 @@ from fastapi.responses import StreamingResponse
 
 from midharness.core.errors import RecipeError
 from midharness.recipe.teacher_settings import Teacher
-from midharness.serve.server import running_proxy
 from midharness.trajectories.recorded.steps import read_steps
 from tests.support.model_server import (
     STEP,
@@ -26,6 +25,7 @@ from tests.support.model_server import (
     is_verification,
     judge,
     proxied,
+    proxy_of,
     say,
     served_recipe,
     synchronous,
@@ -250,7 +250,7 @@ async def test_other_addresses_are_refused_without_a_key(host, make_recipe, monk
     monkeypatch.delenv("MIDHARNESS_API_KEY", raising=False)
     monkeypatch.setattr("midharness.serve.server.listen", lambda *_: pytest.fail("it listened"))
     with pytest.raises(RecipeError, match="Export MIDHARNESS_API_KEY"):
-        async with running_proxy(make_recipe(), host=host):
+        async with proxy_of(make_recipe(), host=host):
             pass
 
 
@@ -348,7 +348,7 @@ async def test_the_teachers_key_goes_to_the_teachers_address_alone(monkeypatch, 
         teacher = Teacher(base_url=f"{generator.url}/" if shares_the_address else None)
         recipe = served_recipe(generator.url, base_url=verifier.url)
         async with (
-            running_proxy(recipe.model_copy(update={"teacher": teacher})) as root,
+            proxy_of(recipe.model_copy(update={"teacher": teacher})) as root,
             httpx2.AsyncClient(base_url=root, trust_env=False) as http,
         ):
             assert (await http.post("/v1/chat/completions", json=STEP)).status_code == 200

@@ -151,4 +151,4 @@ async def test_the_journal_grows_linearly(tmp_path):
 async def test_recording_never_replaces_runs_from_elsewhere(tmp_path, make_recipe):
     (tmp_path / "runs.jsonl").write_text("{}\n")
     with pytest.raises(RecipeError, match="a folder of its own"):
-        await serve_until_stopped(make_recipe(), tmp_path, "")
+        await serve_until_stopped(make_recipe().verifier_spec(), tmp_path)

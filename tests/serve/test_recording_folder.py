@@ -153,7 +153,7 @@ async def test_a_hang_up_ends_the_proxy_in_good_order(tmp_path, make_recipe, cap
     )
     before = signal.signal(signal.SIGHUP, lambda *_: None)  # The tests may run under nohup.
     try:
-        serving = asyncio.create_task(serve_until_stopped(recipe, folder, ""))
+        serving = asyncio.create_task(serve_until_stopped(recipe.verifier_spec(), folder))
         while "base URL" not in caplog.text and not serving.done():
             await asyncio.sleep(0.01)
         os.kill(os.getpid(), signal.SIGHUP)

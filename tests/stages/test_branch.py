@@ -24,7 +24,7 @@ from midharness.workflow.order import plan_labelling
 from midharness.workflow.plan import run_plan
 from midharness_eval.offline.gold import evaluate_gold, load_gold
 from midharness_eval.offline.stage import evaluate_offline
-from midharness_eval.report import write_report
+from midharness_eval.report.stage import write_report
 from tests.support import model_server, reports
 from tests.support.corpora import judgment
 from tests.support.evaluations import (

@@ -5,6 +5,7 @@ import pytest
 from midharness.core.errors import DataError
 from midharness.core.records import Run
 from midharness.environments.harbor.trial_folder import note_generator, trial_folder
+from midharness.environments.interface import Player
 from midharness.recipe.harbor_settings import Harbor
 from midharness.stages.collect import collect
 from midharness.stages.pairs import pairs
@@ -102,10 +103,12 @@ def test_judged_runs_are_replaced_only_by_choice(recipe_with, change, keeps):
 
 def test_trials_outlast_a_new_port_but_not_a_new_host(recipe_with, tmp_path):
     def folder_at(url):
-        return trial_folder(recipe_with(base_url=url), Harbor(dataset="d"), tmp_path)
+        return trial_folder(
+            Player(recipe_with(base_url=url).generator_spec()), Harbor(dataset="d"), tmp_path
+        )
 
     folder = folder_at("http://127.0.0.1:1/v1")
-    note_generator(recipe_with(), folder)
+    note_generator(recipe_with().generator_spec(), folder)
     (folder / "job-001/trial").mkdir(parents=True)
     (folder / "job-001/trial/result.json").touch()
 

@@ -1,20 +1,21 @@
 import shutil
 import sys
-from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from midharness.core.errors import DataError
 from midharness.core.records import Run
+from midharness.environments.interface import Attempt, AttemptedTask, Attempts
 from midharness.judging.prompts import Renderer
-from midharness.recipe.recipe import Prompting
+from midharness.recipe.sections import Prompting
 from midharness.recipe.templates import load_prompt_format
-from midharness.stages.collect import collect_runs
+from midharness.stages import collect as collecting
 from midharness.stages.importing import import_runs
-from midharness.stages.run_store import edit_runs
 from midharness.store.files import exclusive, read_jsonl, write_jsonl
 from midharness.store.run_table import RunTable
-from midharness.trajectories.records import Recording, Transcript
+from midharness.trajectories.records import Transcript
+from midharness.trajectories.run_store import edit_runs
 from tests.support import trajectories as made
 from tests.support.trajectories import FORMATS, trial, vanillux, write
 
@@ -153,8 +154,13 @@ def test_collecting_replaces_its_own_runs_and_spares_imported_ones(recipe, tmp_p
     import_runs(recipe, [trial(tmp_path / "a__1", vanillux())])
 
     def collect(run_id):
-        found = Recording(Run(**made.plain(run_id=run_id)), None, Counter())
-        return collect_runs(recipe, {"name": run_id}, lambda: ([found], {}))
+        attempt = Attempt(run=Run(**made.plain(run_id=run_id)), tournaments=(), seconds=None)
+        place = SimpleNamespace(
+            collection=lambda *_: {"name": run_id},
+            attempt=lambda *_: Attempts([AttemptedTask("t", "", {}, [attempt])]),
+        )
+        monkeypatch.setattr(collecting, "environment_for", lambda _: place)
+        return collecting.collect(recipe)
 
     collect("old")
     before = contents(recipe)

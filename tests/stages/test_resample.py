@@ -5,7 +5,7 @@ import pytest
 
 from midharness.core.errors import DataError, ModelError
 from midharness.core.records import Run
-from midharness.recipe.recipe import Resample
+from midharness.recipe.sections import Resample
 from midharness.stages.importing import import_runs
 from midharness.stages.pairs import pairs
 from midharness.stages.resample import needs_resampling, resample

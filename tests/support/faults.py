@@ -34,9 +34,9 @@ STAGES = {
     },
 }
 _PRELOADED = [
-    *("tests.support.faults", "midharness.cli.commands", "midharness.workflow.order"),
+    *("tests.support.faults", "midharness.cli.commands", "midharness.pipeline"),
     *("midharness.train.fit", "midharness.llm.engine", "midharness.teacher.live"),
-    *("midharness.environments.embedded.attempts", "midharness.environments.harbor.attempts"),
+    *("midharness.environments.embedded.attempts", "midharness.verifier.opening"),
     "transformers.models.llama.modeling_llama",
 ]
 # These hold times, or entries in the order of their arrival.

@@ -154,7 +154,7 @@ async def proxied(script=agent_model, *, n=8, generator=(), record=None, options
     async with ModelServer(script).running() as upstream:
         recipe = served_recipe(upstream.url, {"n": n, **dict(generator)}, **verifier)
         async with (
-            running_proxy(recipe, record=record, **dict(options)) as root,
+            proxy_of(recipe, record=record, **dict(options)) as root,
             httpx2.AsyncClient(base_url=root, timeout=30) as http,
             AsyncOpenAI(base_url=f"{root}/v1", api_key="client-key", max_retries=0) as client,
         ):
@@ -175,8 +175,16 @@ def choose(candidates=EIGHT, script=judge, state=STATE, **settings):
     async def run():
         async with (
             ModelServer(script).running() as server,
-            open_verifier(served_recipe(server.url, **settings)) as verifier,
+            verifier_of(served_recipe(server.url, **settings)) as verifier,
         ):
             return await verifier.choose(state, candidates, seed=0), server.bodies
 
     return asyncio.run(run())
+
+
+def verifier_of(recipe, **keys):
+    return open_verifier(recipe.verifier_spec(**keys))
+
+
+def proxy_of(recipe, **options):
+    return running_proxy(recipe.generator_spec(), recipe.verifier_spec(), **options)

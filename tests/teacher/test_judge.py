@@ -199,7 +199,7 @@ def test_a_run_of_nothing_but_failures_never_counts_as_done(recipe, server):
 
 
 def test_the_execution_teacher_needs_no_ledger_and_honours_a_limit(recipe, monkeypatch):
-    def judge_by_execution(_, states):
+    def judge_by_execution(_, __, states):
         label = {"winner": "A", "score_a": 9, "score_b": 1, "reasoning": "A passes."}
         return [Judgment(pair_id=p.pair_id, **label) for state in states for p in state.pairs]
 

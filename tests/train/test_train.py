@@ -16,7 +16,7 @@ from midharness.judging.verdicts import parse_verdict
 from midharness.llm.chat import Chat
 from midharness.llm.weights import load_config
 from midharness.recipe.loading import load_recipe
-from midharness.recipe.recipe import Lora
+from midharness.recipe.train_settings import Lora
 from midharness.stages.train import estimate_training, train, training_spec, training_stage
 from midharness.train.arguments import trainer_arguments
 from midharness.train.batching import Schedule, share_of

@@ -15,14 +15,19 @@ from midharness.llm.engine import Engine
 from midharness.llm.weights import load_base
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.templates import load_prompt_format
-from midharness.serve.server import running_proxy
 from midharness.stages.export import export
 from midharness.stages.train import training_stage
 from midharness.store.files import write_json
 from midharness.store.manifests import PROVENANCE, WEIGHTS, Provenance, exported_manifest
 from midharness.trajectories.recorded.steps import read_steps
-from midharness.verifier.opening import open_verifier
-from tests.support.model_server import ModelServer, completion, say, synchronous
+from tests.support.model_server import (
+    ModelServer,
+    completion,
+    proxy_of,
+    say,
+    synchronous,
+    verifier_of,
+)
 from tests.support.models import save_model, tiny_config
 
 
@@ -83,7 +88,7 @@ async def test_the_check_allows_rounding_and_names_what_else_is_wrong(
         return completion([say("A")], dict(zip(probe.tokens, values, strict=True)))
 
     async with ModelServer(script).running() as server:
-        opening = open_verifier(changed(recipe, "generator", base_url=server.url))
+        opening = verifier_of(changed(recipe, "generator", base_url=server.url))
         if complaint is None:
             async with opening as verifier:
                 assert verifier.adapter == "verifier"
@@ -106,7 +111,7 @@ async def test_the_check_refuses_a_server_that_adapts_base_calls_of_a_mixed_batc
 
     async with ModelServer(script).running() as server:
         with pytest.raises(ModelError, match="when their calls arrive together"):
-            await open_verifier(changed(recipe, "generator", base_url=server.url)).__aenter__()
+            await verifier_of(changed(recipe, "generator", base_url=server.url)).__aenter__()
 
 
 @synchronous
@@ -122,14 +127,14 @@ async def test_a_server_started_for_the_other_variant_has_this_one_under_a_longe
 
     async with (
         ModelServer(script).running() as server,
-        open_verifier(changed(recipe, "generator", base_url=server.url)) as verifier,
+        verifier_of(changed(recipe, "generator", base_url=server.url)) as verifier,
     ):
         assert verifier.adapter == "verifier-decision"
 
 
 @synchronous
 async def test_an_adapter_passes_the_check_and_decides_adaptively(recipe):
-    async with open_verifier(recipe, mechanism="adaptive") as verifier:
+    async with verifier_of(recipe, mechanism="adaptive") as verifier:
         selection = await verifier.choose(State.start("t", "List."), ["ls", "pwd", "id"], seed=0)
 
     assert verifier.adapter == "verifier" and selection.fallback is None
@@ -147,9 +152,9 @@ async def test_prompts_that_the_adapter_never_saw_are_refused(recipe):
         (changed(recipe, "verifier", rubrics=("safety",)), "no rubrics"),
     ]:
         with pytest.raises(RecipeError, match=complaint):
-            await open_verifier(wrong).__aenter__()
+            await verifier_of(wrong).__aenter__()
     with pytest.raises(DataError, match=r"no reasoning adapter.*zero-shot"):
-        await open_verifier(recipe, variant="reasoning").__aenter__()
+        await verifier_of(recipe, variant="reasoning").__aenter__()
 
 
 @synchronous
@@ -158,7 +163,7 @@ async def test_a_replaced_adapter_file_is_refused(recipe, tmp_path):
     shutil.copytree(recipe.checkpoints.export("decision"), copy.checkpoints.export("decision"))
     (copy.checkpoints.export("decision") / WEIGHTS).write_bytes(b"other")
     with pytest.raises(ModelError, match="not the file that was exported"):
-        await open_verifier(copy).__aenter__()
+        await verifier_of(copy).__aenter__()
 
 
 @synchronous
@@ -168,7 +173,7 @@ async def test_one_copy_of_the_weights_generates_and_verifies(recipe, tmp_path, 
     # A random model never ends its reply, but this many stop strings soon end it.
     body = {"model": "any", "messages": [{"role": "user", "content": "Fix it."}], "max_tokens": 200}
     async with (
-        running_proxy(recipe, record=tmp_path, action_format="line") as root,
+        proxy_of(recipe, record=tmp_path, action_format="line") as root,
         AsyncOpenAI(base_url=f"{root}/v1", api_key="none") as client,
     ):
         reply = await client.chat.completions.create(**body, stop=list("aeiouAEIOU"), seed=1)

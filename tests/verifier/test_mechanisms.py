@@ -20,7 +20,6 @@ from midharness.judging.mechanisms.listwise import parse_best
 from midharness.judging.mechanisms.pointwise import parse_score
 from midharness.judging.mechanisms.tournament import Outcome, select, win_rates
 from midharness.judging.verdicts import InvalidReply
-from midharness.verifier.opening import open_verifier
 from tests.support.model_server import (
     EIGHT,
     STATE,
@@ -32,6 +31,7 @@ from tests.support.model_server import (
     served_recipe,
     shown,
     synchronous,
+    verifier_of,
 )
 
 
@@ -205,8 +205,10 @@ def test_zero_shot_and_frontier_verifiers_name_their_own_models(make_recipe):
     async def run():
         async with ModelServer(judge).running() as server:
             teacher = {"api": "chat", "budget_usd": 1, "effort": "low"}
-            recipe = make_recipe(teacher=teacher, verifier={"base_url": server.url})
-            async with open_verifier(recipe, kind="frontier", mechanism="listwise") as verifier:
+            recipe = make_recipe(
+                teacher=teacher, verifier={"kind": "frontier", "base_url": server.url}
+            )
+            async with verifier_of(recipe, mechanism="listwise") as verifier:
                 return await verifier.choose(STATE, EIGHT, seed=0), server.bodies
 
     selection, (body,) = asyncio.run(run())
@@ -230,7 +232,7 @@ def test_a_long_state_is_sent_once_before_its_comparisons():
 async def test_measuring_never_takes_an_outage_for_invalid_replies():
     async with (
         ModelServer(lambda _: Response("no such model", 404)).running() as server,
-        open_verifier(served_recipe(server.url)) as verifier,
+        verifier_of(served_recipe(server.url)) as verifier,
     ):
         with pytest.raises(ModelError, match="no such model"):
             await verifier.compare(STATE, [("a", "b")])

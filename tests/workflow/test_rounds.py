@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from midharness.core.errors import DataError, RecipeError
-from midharness.environments.embedded.drawing import collected_families, draw_tasks
+from midharness.environments.embedded.drawing import draw_tasks, families_in
 from midharness.environments.embedded.families import FAMILIES
 from midharness.recipe.loading import load_recipe, load_rounds
 from midharness.stages.judge import judge
@@ -112,7 +112,7 @@ def test_a_later_round_trains_the_last_adapter_further(tmp_path, tiny_qwen):
 
 def test_the_local_recipe_has_enough_tasks_of_each_kind():
     first, second = load_rounds("local")
-    trained = collected_families(first)
+    trained = families_in(first.tasks_to_collect())
 
     assert len(trained) >= 20 and first.eval.tasks >= 150
     assert 3 * sum(len(FAMILIES[name].solution) > 1 for name in trained) >= len(trained)

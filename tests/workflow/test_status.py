@@ -174,7 +174,7 @@ def test_a_wrong_answer_names_the_next_step(listing, reply, result, step):
 
 @pytest.mark.parametrize("accepts", [False, True])
 def test_a_server_that_is_down_or_silent_fails(accepts, monkeypatch):
-    monkeypatch.setattr("midharness.workflow.checks.SERVER_SECONDS", 0.1)
+    monkeypatch.setattr("midharness.llm.probing.SERVER_SECONDS", 0.1)
     with socket.socket() as own:
         own.bind(("127.0.0.1", 0))
         if accepts:

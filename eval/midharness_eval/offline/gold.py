@@ -25,7 +25,7 @@ from midharness_eval.offline.stage import (
     analysis_states,
     answer_identity,
     ask_verifiers,
-    distilled_recipes,
+    measured_verifier,
 )
 
 
@@ -35,7 +35,7 @@ def evaluate_gold(recipe: Recipe) -> StageResult:
 
 def gold_stage(recipe: Recipe) -> Stage:
     source = recipe.corpus_source
-    variants = {each.verifier.variant: each for each in distilled_recipes(recipe)}
+    variants = {variant: measured_verifier(recipe, variant) for variant in recipe.train.variants}
     inputs = {
         source.runs: MAKES_RUNS,
         source.pairs: "`midharness pairs`",
@@ -84,11 +84,13 @@ def _measure(recipe: Recipe) -> Counts:
     judges = [measure_judge("first_valid", None, states, None)]
     if judged:
         judges.append(measure_judge("teacher", None, states, teacher))
-    for each in distilled_recipes(recipe):
-        answers = asyncio.run(ask_verifiers(each, [state.paired for state in states]))
+    for variant in dict.fromkeys(recipe.train.variants):
+        answers = asyncio.run(
+            ask_verifiers(measured_verifier(recipe, variant), [state.paired for state in states])
+        )
         for name in VERIFIERS:
             own = {pair_id: both[name] for pair_id, both in answers.items()}
-            judges.append(measure_judge(name, each.verifier.variant, states, own))
+            judges.append(measure_judge(name, variant, states, own))
 
     winners = [winner for _, winner in gold_winners(states).values()]
     result = GoldResult(

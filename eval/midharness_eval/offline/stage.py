@@ -10,25 +10,25 @@ from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError
 from midharness.core.ids import digest
 from midharness.core.records import Answer, Judgment, Pair, Record, Run, Variant, Verdict
+from midharness.environments.trained import TrainedTasks
 from midharness.judging.pairing import PairedState, with_stored_pairs
 from midharness.recipe.eval_settings import CHOOSERS
 from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import VerifierSpec
 from midharness.recipe.verifier_settings import VerifierSettings
 from midharness.stages.branch import sampling_order
 from midharness.stages.corpus import read_column
 from midharness.stages.pairs import MAKES_RUNS
 from midharness.stages.splitting import read_split
 from midharness.store.files import read_jsonl, write_json, write_jsonl
-from midharness.store.folders import OfflineFiles
 from midharness.store.journal import Journal
 from midharness.store.label_file import read_judgments
 from midharness.store.labels import corpus_labels, label_files
 from midharness.store.manifests import MANIFEST, adapter_hash
 from midharness.store.stage import Counts, Stage, StageResult
-from midharness.verifier.identity import verifier_identity, with_verifier
+from midharness.verifier.identity import verifier_identity
 from midharness_eval.offline.agreement import Ring, measure
 from midharness_eval.results import OfflineResult, PairAnswers, VerifierName
-from midharness_eval.trained import TrainedTasks
 
 STATES_AT_ONCE = 16
 MEASURES = 2
@@ -42,36 +42,28 @@ class _Saved(Record):
 
 
 def evaluate_offline(recipe: Recipe) -> list[StageResult]:
-    return list(map(evaluate_variant, distilled_recipes(recipe)))
+    return [evaluate_variant(recipe, variant) for variant in dict.fromkeys(recipe.train.variants)]
 
 
-def distilled_recipes(recipe: Recipe) -> list[Recipe]:
-    """One for each trained variant."""
+def measured_verifier(recipe: Recipe, variant: Variant) -> VerifierSpec:
     # The paper measures one plain answer a pair, whatever more the proxy is set to spend.
     plain = {"samples": 1, "thinking": False, "rubrics": ()}
     # Nor does it hold a tournament, so that tournament's settings must not make it stale.
     plain |= {key: VerifierSettings.model_fields[key].default for key in ("pivots", "step_seconds")}
-    return [
-        with_verifier(recipe, {**plain, **(CHOOSERS[f"distilled-{variant}"] or {})})
-        for variant in dict.fromkeys(recipe.train.variants)
-    ]
+    return recipe.verifier_spec(**plain, **(CHOOSERS[f"distilled-{variant}"] or {}))
 
 
-def evaluate_variant(recipe: Recipe) -> StageResult:
-    """`recipe` is one of `distilled_recipes`."""
-    variant = recipe.verifier.variant
-    files = recipe.data.offline(variant)
-    return offline_stage(recipe).run(lambda: _measure(recipe, variant, files))
+def evaluate_variant(recipe: Recipe, variant: Variant) -> StageResult:
+    return offline_stage(recipe, variant).run(lambda: _measure(recipe, variant))
 
 
-def offline_stage(recipe: Recipe) -> Stage:
-    source, variant = recipe.corpus_source, recipe.verifier.variant
-    files = recipe.data.offline(variant)
+def offline_stage(recipe: Recipe, variant: Variant) -> Stage:
+    source, files = recipe.corpus_source, recipe.data.offline(variant)
     return Stage(
         f"eval offline {variant}",
         recipe.data.stage_record(f"offline-{variant}"),
         settings={
-            **answer_identity(recipe),
+            **answer_identity(measured_verifier(recipe, variant)),
             "seed": recipe.seed,
             "measures": MEASURES,
             "eval": {"states": recipe.eval.states},
@@ -93,21 +85,21 @@ def _reference(recipe: Recipe) -> dict[Path, str]:
     return label_files(source, "gold" if corpus_labels(source) == "gold" else "teacher")
 
 
-def answer_identity(recipe: Recipe) -> dict[str, object]:
-    urls = filter(None, (recipe.generator.base_url, recipe.verifier.base_url))
-    servers = [*map(plain_address, urls)]
-    source = {"servers": [*servers, recipe.generator.model]} if servers else {}
-    return {"model": recipe.model, **source, **verifier_identity(recipe)}
+def answer_identity(spec: VerifierSpec) -> dict[str, object]:
+    generator = spec.base.settings
+    servers = [plain_address(url) for url in (generator.base_url, spec.settings.base_url) if url]
+    source = {"servers": [*servers, generator.model]} if servers else {}
+    return {"model": spec.base.weights, **source, **verifier_identity(spec)}
 
 
-def _measure(recipe: Recipe, variant: Variant, files: OfflineFiles) -> Counts:
-    source = recipe.corpus_source
+def _measure(recipe: Recipe, variant: Variant) -> Counts:
+    source, files = recipe.corpus_source, recipe.data.offline(variant)
     judgments = read_judgments(*_reference(recipe))
     states, trained_on = analysis_states(
         recipe, lambda paired: any(pair.pair_id in judgments for pair in paired.pairs)
     )
     states = states[: recipe.eval.states]
-    answers = asyncio.run(ask_verifiers(recipe, states))
+    answers = asyncio.run(ask_verifiers(measured_verifier(recipe, variant), states))
     balanced = set(read_column(source.corpus(variant, "analysis"), "pair_id"))
     rings = list(_rings(states, judgments, answers, balanced))
     result = measure(variant, rings).model_copy(
@@ -123,7 +115,8 @@ def analysis_states(
     recipe: Recipe, is_labelled: Callable[[PairedState], bool]
 ) -> tuple[list[PairedState], int]:
     """With whole rings, from before balancing; and how many were refused as trained on."""
-    split, trained = read_split(recipe.corpus_source.split), TrainedTasks.of(recipe)
+    split = read_split(recipe.corpus_source.split)
+    trained = TrainedTasks.of(recipe.checkpoints, recipe.corpus_source.runs)
     stored = {pair.pair_id for pair in read_jsonl(recipe.corpus_source.pairs, Pair)}
     judged = [
         paired
@@ -142,19 +135,21 @@ def analysis_states(
     return unseen, len(judged) - len(unseen)
 
 
-async def ask_verifiers(recipe: Recipe, states: Sequence[PairedState]) -> dict[str, BothAnswers]:
+async def ask_verifiers(
+    spec: VerifierSpec, states: Sequence[PairedState]
+) -> dict[str, BothAnswers]:
     """Both verifiers' answers by pair id. They are saved as they come, and never asked twice."""
     from midharness.verifier.opening import open_verifier, without_adapter
 
-    path = recipe.data_dir / "eval-work" / f"offline-{digest(answer_identity(recipe))[:8]}.jsonl"
+    path = spec.data.root / "eval-work" / f"offline-{digest(answer_identity(spec))[:8]}.jsonl"
     with Journal(path, _Saved) as journal:
         saved = {entry.pair_id: entry.answers for entry in journal}
         waiting = [s for s in states if any(pair.pair_id not in saved for pair in s.pairs)]
         if not waiting:
             return saved
         async with (
-            open_verifier(recipe) as distilled,
-            without_adapter(recipe, distilled) as zero_shot,
+            open_verifier(spec) as distilled,
+            without_adapter(spec, distilled) as zero_shot,
         ):
 
             async def ask(paired: PairedState) -> None:

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from math import isnan, nan
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from midharness.environments.interface import Player, Tournament
 from midharness.judging.calls import Call, Usage
-from midharness.recipe.recipe import Recipe
 from midharness.recipe.teacher_settings import Price
-from midharness.recipe.verifier_settings import VerifierSettings
-from midharness.teacher.prices import listed_price
-from midharness_eval.results import Cost, Tournament
+from midharness.verifier.identity import frontier_price
+from midharness_eval.results import Cost
 
 REFERENCE_PRICES = {
     "allenai/tmax-4b": Price(input=0.08 * 4 / 9, output=0.13 * 4 / 9),
@@ -39,27 +39,24 @@ class RunCost:
         return replace(self, seconds=_known(seconds))
 
 
-def generator_price(recipe: Recipe) -> Price | None:
-    return recipe.eval.price or REFERENCE_PRICES.get(recipe.model)
+class Prices(NamedTuple):
+    generator: Price | None
+    verifier: Price | None
+
+    @classmethod
+    def of(cls, player: Player, given: Price | None) -> Self:
+        own, verifier = given or REFERENCE_PRICES.get(player.generator.weights), player.verifier
+        if verifier is None:
+            return cls(own, None)
+        return cls(own, frontier_price(verifier) if verifier.settings.kind == "frontier" else own)
 
 
-def verifier_price(recipe: Recipe) -> Price | None:
-    settings, teacher = recipe.verifier, recipe.teacher
-    if settings.kind != "frontier":
-        return generator_price(recipe)
-    if settings.price:
-        return settings.price
-    if settings.model in (VerifierSettings().model, teacher.model):
-        return teacher.price or listed_price(teacher.model)
-    return listed_price(settings.model)
-
-
-def of_steps(steps: Iterable[Tournament], recipe: Recipe) -> RunCost:
-    ours, verifiers, total = generator_price(recipe), verifier_price(recipe), RunCost()
+def of_steps(steps: Iterable[Tournament], prices: Prices) -> RunCost:
+    total = RunCost()
     for step in steps:
-        sampled = of_generation(step.generator_usage, ours)
+        sampled = of_generation(step.generator_usage, prices.generator)
         total += replace(sampled, parallel_output_tokens=_known(step.longest_candidate))
-        total += of_calls(step.calls, verifiers)
+        total += of_calls(step.calls, prices.verifier)
     return total
 
 

@@ -7,52 +7,58 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from midharness.core.concurrency import map_with_bar
-from midharness.environments.interface import Arena, Attempt, AttemptedTask, Retry
+from midharness.core.errors import RecipeError
+from midharness.environments.interface import Attempt, AttemptedTask, Environment, Player, Retry
+from midharness.environments.task_labels import TaskLabels
 from midharness.judging.calls import Call
 from midharness.llm.generator import open_generator
 from midharness.llm.metering import Metered
 from midharness.recipe.eval_settings import OnlineSetting
-from midharness.recipe.recipe import Recipe
 from midharness_eval.online import cost
 from midharness_eval.online.cost import RunCost
-from midharness_eval.online.task_labels import TaskLabels
-from midharness_eval.online.whole_runs import RunReader, notes_from
+from midharness_eval.online.whole_runs import RunReader, RunReading, notes_from
 from midharness_eval.results import RunChoice, Summary
 
 Item = TypeVar("Item")
-Reading = TypeVar("Reading")
+Read = TypeVar("Read")
 
 
 @dataclass
 class Experiment:
     """One setting, once it is `run`."""
 
-    recipe: Recipe
-    arena: Arena
+    environment: Environment
+    player: Player
+    reading: RunReading
+    prices: cost.Prices
     scored: list[tuple[Attempt, RunCost]] = field(default_factory=list)
     """Each with all that was spent on the way to it."""
     between_runs: list[RunChoice | Summary] = field(default_factory=list)
     labels: dict[str, TaskLabels] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
 
-    def run(self, setting: OnlineSetting) -> None:
-        runs = self.recipe.eval.runs
-        tasks = self.arena(setting.best_of or runs)
+    def run(self, setting: OnlineSetting, runs: int) -> None:
+        tasks = self.environment.attempt(self.player, setting.best_of or runs).tasks
+        if setting.refine_rounds and len({t.instruction for t in tasks} - {""}) < len(tasks):
+            raise RecipeError(
+                "Some of these tasks have no instruction of their own, so Sequential Refine cannot "
+                "hand each its summary. List them in eval.harbor.exclude."
+            )
         self.labels = {task.task_id: task.labels for task in tasks}
         if setting.best_of:
             self._best_of(tasks)
             return
         for number in range(runs):
             latest = [(t.attempts[number], self._account(t.attempts[number])) for t in tasks]
-            for round_number in range(1, setting.refine_rounds + 1):
-                latest = self._refine(tasks, latest, f"{number}-refine{round_number}")
+            for number_of_retry in range(1, setting.refine_rounds + 1):
+                latest = self._refine(tasks, latest, f"{number}-refine{number_of_retry}")
             self.scored += latest
 
     def _best_of(self, tasks: Sequence[AttemptedTask]) -> None:
         choices = self._read("comparing runs", RunReader.choose, tasks)
         for task, (choice, seconds) in zip(tasks, choices, strict=True):
             sources = cost.side_by_side(list(map(self._account, task.attempts)))
-            judging = cost.of_calls(choice.calls, cost.generator_price(self.recipe))
+            judging = cost.of_calls(choice.calls, self.prices.generator)
             self.scored.append((task.attempts[choice.chosen], sources + judging.lasting(seconds)))
             self.between_runs.append(choice)
             self._count(choice.calls, choice.fallback)
@@ -63,10 +69,10 @@ class Experiment:
         last_runs = [(task, last.run) for task, (last, _) in zip(tasks, latest, strict=True)]
         read = self._read("summarising", lambda reader, run: reader.summarise(*run), last_runs)
         notes = {t.instruction: notes_from(s) for t, (s, _) in zip(tasks, read, strict=True)}
-        retried, price = self.arena(1, Retry(name, notes)), cost.generator_price(self.recipe)
+        retried = self.environment.attempt(self.player, 1, Retry(name, notes)).tasks
         refined = []
         for task, (_, before), (summary, seconds) in zip(retried, latest, read, strict=True):
-            summarising = cost.of_generation(summary.usage, price).lasting(seconds)
+            summarising = cost.of_generation(summary.usage, self.prices.generator).lasting(seconds)
             (attempt,) = task.attempts
             refined.append((attempt, before + summarising + self._account(attempt)))
             self.between_runs.append(summary)
@@ -79,7 +85,7 @@ class Experiment:
         self.counts.update(attempts=1, steps=len(steps), unused_steps=len(attempt.unused))
         for step in steps:
             self._count(step.calls, step.fallback)
-        return cost.of_steps(steps, self.recipe).lasting(attempt.seconds)
+        return cost.of_steps(steps, self.prices).lasting(attempt.seconds)
 
     def _count(self, calls: Sequence[Call], fallback: str | None) -> None:
         asked = [call for call in calls if call.stage != "warm-up"]
@@ -93,18 +99,19 @@ class Experiment:
     def _read(
         self,
         doing: str,
-        read: Callable[[RunReader, Item], Awaitable[Reading]],
+        read: Callable[[RunReader, Item], Awaitable[Read]],
         items: Sequence[Item],
-    ) -> list[tuple[Reading, float | None]]:
+    ) -> list[tuple[Read, float | None]]:
         """Each reading with its seconds. The generator saves its answers, so this resumes too."""
+        spec = self.player.generator
 
-        async def read_all() -> list[tuple[Reading, float | None]]:
-            async with open_generator(self.recipe) as generator:
+        async def read_all() -> list[tuple[Read, float | None]]:
+            async with open_generator(spec) as generator:
 
-                async def timed(item: Item) -> tuple[Reading, float | None]:
+                async def timed(item: Item) -> tuple[Read, float | None]:
                     meter = Metered(generator)
-                    return await read(RunReader(self.recipe, meter), item), meter.seconds
+                    return await read(RunReader(self.reading, meter), item), meter.seconds
 
-                return await map_with_bar(doing, timed, items, self.recipe.generator.concurrency)
+                return await map_with_bar(doing, timed, items, spec.settings.concurrency)
 
         return asyncio.run(read_all())

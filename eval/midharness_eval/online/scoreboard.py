@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from midharness.core import figures
 from midharness.recipe.eval_settings import OnlineSetting
 from midharness.recipe.recipe import Recipe
-from midharness_eval.online.stage import on_unseen_families
-from midharness_eval.report import formats
 from midharness_eval.results import OnlineResult, load_online
 
 _HEADER = (
@@ -16,10 +15,10 @@ _HEADER = (
 
 def scoreboard(rounds: Sequence[Recipe]) -> str:
     """Empty if nothing has been evaluated online."""
-    unseen = [(recipe.round, on_unseen_families(recipe)) for recipe in rounds]
+    unseen = [(r, tasks.data) for r in rounds for tasks in r.tasks_to_evaluate()[1:]]
     tables = (
         _table("unseen tasks", [(recipe.round, load_online(recipe)) for recipe in rounds]),
-        _table("tasks of unseen families", [(n, load_online(r)) for n, r in unseen if r]),
+        _table("tasks of unseen families", [(r.round, load_online(r, data)) for r, data in unseen]),
     )
     return "\n".join(filter(None, tables))
 
@@ -41,9 +40,9 @@ def _rows(round_number: int, results: Sequence[OnlineResult]) -> Iterator[str]:
         calls = counts.get("verifier_calls")
         cells = (
             f"`{result.setting}`{f', round {round_number}' if is_later else ''}",
-            formats.share(result.scores.pass_at_1.mean),
-            gain and f"{formats.points(gain.mean)} ({formats.interval(gain, formats.points)})",
-            gain and best and best.mean > 0 and formats.signed(f"{gain.mean / best.mean:.0%}"),
+            figures.share(result.scores.pass_at_1.mean),
+            gain and f"{figures.points(gain.mean)} ({figures.interval(gain, figures.points)})",
+            gain and best and best.mean > 0 and figures.signed(f"{gain.mean / best.mean:.0%}"),
             calls and f"{calls / counts['steps']:.1f}",
         )
         yield f"| {' | '.join(str(cell or '') for cell in cells)} |"

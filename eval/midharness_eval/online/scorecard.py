@@ -9,13 +9,13 @@ from pydantic_core import to_jsonable_python
 
 from midharness.core.errors import DataError
 from midharness.core.estimates import Estimate
+from midharness.environments.task_labels import bundled_labels, folder_labels
 from midharness.trajectories.discovery import read_runs
 from midharness.trajectories.documents import read_document
+from midharness.trajectories.endings import Ending
 from midharness.trajectories.failures import Unreadable
 from midharness.trajectories.formats.harbor import TrialResult, is_trial
 from midharness_eval.online import scoring
-from midharness_eval.online.scoring import Ending
-from midharness_eval.online.task_labels import bundled_labels, folder_labels
 from midharness_eval.results import Group, Scores
 
 log = logging.getLogger(__name__)

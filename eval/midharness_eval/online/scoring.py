@@ -2,40 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from math import comb
 from statistics import fmean, multimode
-from typing import Self
 
 import numpy as np
 
 from midharness.core.estimates import Estimate
-from midharness.core.records import Run
-from midharness.trajectories.formats.harbor import NO_TRAJECTORY, OUT_OF_TIME
+from midharness.environments.task_labels import TaskLabels
+from midharness.trajectories.endings import Ending
 from midharness_eval import bootstrap
-from midharness_eval.online.task_labels import TaskLabels
 from midharness_eval.results import Group, Scores
-
-
-@dataclass(frozen=True)
-class Ending:
-    """All that scoring needs of a run."""
-
-    task_id: str
-    reward: float | None = None
-    crashed: bool = False
-    steps: int = 0
-    has_trajectory: bool = True
-
-    @classmethod
-    def of(cls, run: Run) -> Self:
-        crashed = run.error not in (None, OUT_OF_TIME)
-        has_trajectory = bool(run.steps) or run.source != NO_TRAJECTORY
-        return cls(run.task_id, run.reward, crashed, len(run.steps), has_trajectory)
-
-    @property
-    def passed(self) -> bool:
-        return self.reward == 1 and self.has_trajectory and not self.crashed
 
 
 def scores(endings: Sequence[Ending]) -> Scores:

@@ -4,17 +4,16 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 from midharness.core.ids import seeded
 from midharness.core.records import Run, State
 from midharness.environments.interface import AttemptedTask
 from midharness.judging.calls import Call, TournamentStage
 from midharness.judging.mechanisms.tournament import Match, Outcome, select, stage_names
-from midharness.judging.prompts import Prompt, Renderer, inert
+from midharness.judging.prompts import Prompt, PromptFormat, Renderer, inert
 from midharness.judging.verdicts import InvalidReply, parse_verdict
 from midharness.llm.model import Model, PromptTooLong, Sample, verifier_request
-from midharness.recipe.recipe import Recipe
-from midharness.recipe.templates import load_prompt_format
 from midharness_eval.results import RunChoice, Summary
 
 COMPARING = """\
@@ -35,11 +34,17 @@ Unverified: which requirements were not shown to be met.
 Next: what to keep, and what to do differently."""
 
 
+class RunReading(NamedTuple):
+    prompt_format: PromptFormat
+    reply_tokens: int
+    seed: int
+
+
 @dataclass(frozen=True)
 class RunReader:
     """The generator's own model, without an adapter. It sees commands and output, never rewards."""
 
-    recipe: Recipe
+    reading: RunReading
     model: Model
 
     async def choose(self, task: AttemptedTask) -> RunChoice:
@@ -68,7 +73,7 @@ class RunReader:
             answers = {call.shown: outcome for call, outcome in asked}
             return [_both_orders(answers[a, b], answers[b, a]) for a, b in matches]
 
-        rng = seeded(self.recipe.seed, task.task_id)
+        rng = seeded(self.reading.seed, task.task_id)
         selection = await select(candidates, compare, rng, pivots=1)
         return RunChoice(
             task_id=task.task_id,
@@ -94,8 +99,7 @@ class RunReader:
 
     def _shown(self, task: AttemptedTask, runs: Sequence[Run]) -> list[str]:
         """The task, then each run's history, masked and shortened as a verifier's would be."""
-        limit = {"history_chars": self.recipe.eval.run_chars}
-        renderer = Renderer(load_prompt_format(self.recipe.prompt).model_copy(update=limit))
+        renderer = Renderer(self.reading.prompt_format)
         start = State.start(task.task_id, task.instruction)
         ends = [renderer.context(reduce(State.after, run.steps, start)).blocks for run in runs]
         return [ends[0][0], *("".join(blocks[1:]) for blocks in ends)]
@@ -104,8 +108,8 @@ class RunReader:
         request = verifier_request(
             prompt.messages(),
             temperature=temperature,
-            max_tokens=self.recipe.eval.run_reply_tokens,
-            seed=self.recipe.seed,
+            max_tokens=self.reading.reply_tokens,
+            seed=self.reading.seed,
         )
         return (await self.model.sample(request))[0]
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from midharness.core.estimates import Estimate
+from midharness.core.figures import Format, points, score_change, words
 from midharness.core.records import Variant
 from midharness_eval.report.findings import Findings
-from midharness_eval.report.formats import Format, points, score_change, words
 from midharness_eval.report.geometry import Axis
 
 CHOICE = "the teacher's score"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from midharness.core.estimates import Estimate
-from midharness_eval.report.formats import number, share, words
+from midharness.core.figures import number, share, words
 from midharness_eval.report.geometry import Axis, Chart, Point, Series, heights
 from midharness_eval.report.tables import COLUMNS
 from midharness_eval.report.training import Logged

@@ -10,7 +10,7 @@ from midharness.store.labels import corpus_labels
 from midharness.store.stage import Counts, StageRecord
 from midharness_eval.offline.gold import load_gold
 from midharness_eval.offline.gold_measures import GoldResult
-from midharness_eval.report.progress import stage_records
+from midharness_eval.report.progress import Progress, stage_records
 from midharness_eval.report.spend import Spend, read_spend
 from midharness_eval.report.training import Logged, read_curve
 from midharness_eval.results import (
@@ -28,6 +28,7 @@ class Findings:
     recipe: Recipe
     records: dict[str, StageRecord]
     """Of the stages that have run, by names such as `pairs` and `train decision`."""
+    stages: list[Progress]
     spend: Spend | None
     curves: dict[Variant, list[Logged]]
     offline: dict[Variant, OfflineResult]
@@ -37,11 +38,12 @@ class Findings:
     gold: GoldResult | None
 
     @classmethod
-    def read(cls, recipe: Recipe) -> Self:
+    def read(cls, recipe: Recipe, stages: list[Progress]) -> Self:
         paths, variants = stage_records(recipe), dict.fromkeys(recipe.train.variants)
         return cls(
             recipe,
             records={name: read_json(p, StageRecord) for name, p in paths.items() if p.exists()},
+            stages=stages,
             spend=read_spend(recipe),
             curves={v: curve for v in variants if (curve := read_curve(recipe, v))},
             offline={result.variant: result for result in load_offline(recipe)},

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from midharness_eval.report.formats import Format
+from midharness.core.figures import Format
 
 
 @dataclass(frozen=True)

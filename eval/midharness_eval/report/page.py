@@ -6,7 +6,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from midharness_eval.report import answer, charts, formats
+from midharness.core import figures
+from midharness_eval.report import answer, charts
 from midharness_eval.report.findings import Findings
 from midharness_eval.report.sampling import TEXT_CHARS, ShownStates
 from midharness_eval.report.tables import COLUMNS, Tables
@@ -32,7 +33,7 @@ def render(findings: Findings, tables: Tables, sample: ShownStates) -> str:
         headline=answer.headline(gains),
         gain_axis=answer.gain_axis,
         charts=charts,
-        spell=formats,
+        spell=figures,
         COLUMNS=COLUMNS,
         TEXT_CHARS=TEXT_CHARS,
         style=style,

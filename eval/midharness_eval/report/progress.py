@@ -1,15 +1,17 @@
-"""Which stages have run, and which were overtaken by a change to their inputs."""
+"""Which stages have run, and which were overtaken by a change."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Literal
 
+from midharness.core.errors import MidharnessError
 from midharness.recipe.recipe import Recipe
-from midharness.store.files import file_hash, read_json
-from midharness.store.labels import corpus_labels
+from midharness.store.files import read_json
 from midharness.store.stage import StageRecord
+from midharness.workflow.order import plan_round
+from midharness.workflow.plan import Planned
+from midharness_eval.results import load_online
 
 # A pipeline is complete without these, so they are listed only if they ran.
 OPTIONAL = ("collect", "import", "resample", "audit")
@@ -39,32 +41,25 @@ def stage_records(recipe: Recipe) -> dict[str, Path]:
     return paths
 
 
-def progress(
-    recipe: Recipe, records: Mapping[str, StageRecord], comparable: Set[str]
-) -> Iterator[Progress]:
-    """`comparable` names the online settings that ran under the latest conditions."""
-    # Adapters and corpora are large, so their stages' records stand in for them.
-    hashes: dict[str, set[str | None]] = defaultdict(set)
-    earlier = [path for last in recipe.earlier_rounds[-1:] for path in stage_records(last).values()]
-    for record in *records.values(), *(read_json(p, StageRecord) for p in earlier if p.exists()):
-        for name, content in record.outputs.items():
-            hashes[PurePath(name).name].add(content)
-    source = recipe.corpus_source
-    hashes |= {
-        path.name: {file_hash(path)} for path in (source.runs, source.pairs, source.judgments)
-    }
-
-    optional = {*OPTIONAL, *(() if recipe.gold else ("branch", "eval gold"))}
-    if "gold" in (recipe.balance.labels, corpus_labels(source)):
-        optional.add("judge")
-    for stage in stage_records(recipe):
-        if (saved := records.get(stage)) is None:
-            if stage not in optional:
-                yield Progress(stage, "not run")
-        elif any(h not in hashes.get(PurePath(n).name, {h}) for n, h in saved.inputs.items()):
-            yield Progress(stage, "out of date", saved.seconds)
-        elif stage.startswith("eval online") and stage.split()[-1] not in comparable:
-            yield Progress(stage, "left out", saved.seconds)
+def progress(recipe: Recipe) -> Iterator[Progress]:
+    """Each stage judges itself, as it does for `run` and `status`."""
+    planned = {each.name: each for each in plan_round(recipe, confirm=lambda quote: False)}
+    comparable = {f"eval online {result.setting}" for result in load_online(recipe)}
+    for name, path in stage_records(recipe).items():
+        if not path.exists():
+            if name not in OPTIONAL and (name in planned or name == "eval online base"):
+                yield Progress(name, "not run")
+        elif name.startswith("eval online") and name not in comparable:
+            yield Progress(name, "left out", read_json(path, StageRecord).seconds)
         else:
-            pending = saved.counts.get("pairs_pending")
-            yield Progress(stage, "unfinished" if pending else "done", saved.seconds)
+            yield Progress(name, _status(planned.get(name)), read_json(path, StageRecord).seconds)
+
+
+def _status(planned: Planned | None) -> Literal["done", "unfinished", "out of date"]:
+    if planned is None:
+        return "done"  # It was asked for by name, so the recipe does not give its settings.
+    try:
+        stage = planned.stage()
+        return "out of date" if stage.why_stale() else "unfinished" if stage.unfinished else "done"
+    except MidharnessError:
+        return "out of date"

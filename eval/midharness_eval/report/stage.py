@@ -13,18 +13,19 @@ from midharness.store.files import file_hash, write_text
 from midharness.store.stage import Counts, Stage, StageResult
 from midharness_eval.report.findings import Findings
 from midharness_eval.report.page import render
-from midharness_eval.report.progress import stage_records
+from midharness_eval.report.progress import Progress, progress, stage_records
 from midharness_eval.report.sampling import sample_states
 from midharness_eval.report.tables import log_to_wandb, tables
 from midharness_eval.report.training import trainer_state
 
 
 def write_report(recipe: Recipe) -> StageResult:
-    stage = report_stage(recipe)
+    stages = list(progress(recipe))
+    stage = _stage(recipe, stages)
     page, figures = stage.outputs
 
     def work() -> Counts:
-        findings, states = Findings.read(recipe), sample_states(recipe)
+        findings, states = Findings.read(recipe, stages), sample_states(recipe)
         rows = tables(findings)
         write_text(page, render(findings, rows, states))
         write_text(figures, to_json(rows, indent=2, inf_nan_mode="null").decode() + "\n")
@@ -41,12 +42,17 @@ def write_report(recipe: Recipe) -> StageResult:
 
 
 def report_stage(recipe: Recipe) -> Stage:
+    return _stage(recipe, list(progress(recipe)))
+
+
+def _stage(recipe: Recipe, stages: list[Progress]) -> Stage:
     return Stage(
         "report",
         recipe.data.stage_record("report"),
         settings={
             **recipe.model_dump(include={"model", "seed", "corpus_from"}),
             "name": recipe.data_dir.resolve().name,
+            "stages": [f"{each.stage}: {each.status}" for each in stages],
             "variants": recipe.train.variants,
             "gold": recipe.gold and recipe.balance.labels,
             "wandb": asks_for_wandb(recipe.train.trainer.get("report_to")),

@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from midharness.core.figures import words
 from midharness.core.records import Answer, Failure, Judgment, Pair, Verdict
+from midharness.environments.interface import Tournament
 from midharness.judging.calls import Call
 from midharness.judging.verdicts import InvalidReply, parse_verdict
 from midharness.recipe.recipe import Recipe
@@ -14,13 +16,7 @@ from midharness.stages.splitting import read_split
 from midharness.store.files import read_jsonl
 from midharness.store.labels import corpus_labels
 from midharness_eval.offline.agreement import top_candidate
-from midharness_eval.report.formats import words
-from midharness_eval.results import (
-    Tournament,
-    load_answers,
-    load_review,
-    winner,
-)
+from midharness_eval.results import load_answers, load_review, winner
 
 TEACHER = "teacher"
 ANALYSIS, TRAINING, UNSPLIT = "analysis tasks", "training tasks", "tasks not yet split"

@@ -5,12 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from midharness.core.estimates import Estimate
+from midharness.core.figures import duration, number, points, score_change, share, usd, words
 from midharness.core.tracking import avoid_login_prompt, wandb_project
 from midharness.recipe.recipe import Recipe
 from midharness_eval.report.findings import Findings
-from midharness_eval.report.formats import duration, number, points, score_change, share, usd, words
 from midharness_eval.report.funnel import funnel
-from midharness_eval.report.progress import progress
 
 TableRow = dict[str, Any]
 Tables = dict[str, list[TableRow]]
@@ -61,9 +60,8 @@ def tables(findings: Findings) -> Tables:
         for name, measures in result.verifiers.items()
     ]
     audit, branched, gold = findings.counts("audit"), findings.counts("branch"), findings.gold
-    stages = progress(findings.recipe, findings.records, findings.online.keys())
     return {
-        "stages": [asdict(stage) for stage in stages],
+        "stages": [asdict(stage) for stage in findings.stages],
         "funnel": [asdict(level) for level in funnel(findings)],
         "spend": [{k: v for k, v in vars(spend).items() if k.endswith("_usd")}] if spend else [],
         "teacher_calls": [

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from midharness.cli import branch, init, judge, report, serve, status
+from midharness.cli import init, judge, serve, status
 from midharness.cli.evaluation import evaluation
 from midharness.cli.options import Overrides, RecipeName, load
 from midharness.cli.summary import show
@@ -25,9 +25,9 @@ app.command()(status.status)
 @app.command()
 def run(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Run every stage that is not yet done."""
+    from midharness.pipeline import plan_rounds
     from midharness.recipe.loading import load_rounds
     from midharness.verifier.evidence import serving_line
-    from midharness.workflow.order import plan_rounds
     from midharness.workflow.plan import run_plan
     from midharness_eval.online.scoreboard import scoreboard
 
@@ -40,15 +40,15 @@ def run(recipe: RecipeName, overrides: Overrides = None) -> None:
             show(*results)
     if table := scoreboard(rounds):
         typer.echo(f"\n{table}", nl=False)
-    typer.echo(f"\n{serving_line(rounds[-1])}")
+    typer.echo(f"\n{serving_line(rounds[-1].verifier_spec())}")
 
 
 @app.command()
 def collect(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Run the agent, recording N candidates a step."""
-    from midharness.workflow.order import collect_anywhere
+    from midharness.stages.collect import collect
 
-    show(collect_anywhere(load(recipe, overrides)))
+    show(collect(load(recipe, overrides)))
 
 
 @app.command("import")
@@ -80,7 +80,14 @@ def pairs(recipe: RecipeName, overrides: Overrides = None) -> None:
 
 
 app.command()(judge.judge)
-app.command()(branch.branch)
+
+
+@app.command()
+def branch(recipe: RecipeName, overrides: Overrides = None) -> None:
+    """Make gold labels: run each candidate of the stored states, and roll out."""
+    from midharness.stages.branch import branch
+
+    show(branch(load(recipe, overrides)))
 
 
 @app.command()
@@ -100,15 +107,9 @@ def train(
     ] = False,
 ) -> None:
     """Train an adapter for each variant."""
-    from midharness.stages.train import train
+    from midharness.stages.train import estimate_training, train
 
-    loaded = load(recipe, overrides)
-    if dry_run:
-        from midharness.train.dry_run import estimate
-
-        show(*(estimate(loaded, variant) for variant in loaded.train.variants))
-    else:
-        show(*train(loaded))
+    show(*(estimate_training if dry_run else train)(load(recipe, overrides)))
 
 
 @app.command()
@@ -127,5 +128,14 @@ def export(
 
 
 app.command()(serve.serve)
-app.command()(report.report)
+
+
+@app.command()
+def report(recipe: RecipeName, overrides: Overrides = None) -> None:
+    """Write one HTML file with the results so far, and its tables as JSON."""
+    from midharness_eval.report import write_report
+
+    show(write_report(load(recipe, overrides)))
+
+
 app.add_typer(evaluation, name="eval")

@@ -29,7 +29,6 @@ def serve(
     import asyncio
 
     from midharness.serve.lifetime import serve_until_stopped
-    from midharness.verifier.evidence import what_to_serve
 
     loaded = load(recipe, overrides)
     if loaded.round <= (later := len(loaded.rounds)):
@@ -37,7 +36,6 @@ def serve(
             f"Serving round {loaded.round}. For the last, add --set round={later + 1}.", err=True
         )
     options = {"action_format": action_format, "max_request_mb": max_request_mb}
-    served = what_to_serve(loaded)
     asyncio.run(
-        serve_until_stopped(served.recipe, record, host=host, port=port, why=str(served), **options)
+        serve_until_stopped(loaded.verifier_spec(), record, host=host, port=port, **options)
     )

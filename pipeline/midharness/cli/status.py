@@ -1,20 +1,15 @@
 """The `status` command."""
 
 import json
-import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from midharness.cli.options import Overrides, RecipeName
 from midharness.cli.summary import printable
 from midharness.core.api_keys import without_keys
-
-if TYPE_CHECKING:
-    from midharness.recipe.recipe import Recipe
-    from midharness.workflow.plan import Standing
 
 _COLOURS = {"done": "green", "ok": "green", "blocked": "red", "failed": "red", "waiting": None}
 
@@ -26,67 +21,34 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what `run` would do, and whether it can. Exits with 1 if something is in its way."""
-    from midharness.recipe.loading import load_rounds
-    from midharness.verifier.evidence import serving_line
+    from midharness.core.figures import duration
+    from midharness.pipeline import status_of
     from midharness.workflow.checks import run_checks
-    from midharness.workflow.order import plan_rounds
-    from midharness.workflow.plan import survey
 
-    rounds = load_rounds(recipe, overrides or ())
-    standings = list(survey(plan_rounds(rounds, confirm=lambda estimate: False)))
-    command = _next_command(
-        rounds[0], standings, [recipe, *(f"--set={o}" for o in overrides or ())]
-    )
-    is_exported = any(s.planned.name.startswith("export") and s.state == "done" for s in standings)
-    serving = serving_line(rounds[-1]) if is_exported else None
+    found = status_of(recipe, overrides or ())
     if not as_json:
-        _table([(each.planned.name, each.state, _detail(each)) for each in standings])
-        if serving:
-            _say(f"\n{serving}")
-        _say(f"\nNext: {command}" if command else "\nNext: see to the blocked stage.")
-    checks = run_checks(standings) if check else []
-    is_ready = all(each.state != "blocked" for each in standings) and all(
-        each.result != "failed" for each in checks
-    )
+        _table(
+            [
+                (s.planned.name, s.state, s.detail if s.seconds is None else duration(s.seconds))
+                for s in found.standings
+            ]
+        )
+        if found.serves:
+            _say(f"\n{found.serves}")
+        _say(f"\nNext: {found.next_command or 'see to the blocked stage.'}")
+    checks = run_checks(found.standings) if check else []
     if as_json:
         stages = [
             {"name": s.planned.name, "state": s.state, "detail": s.detail, "seconds": s.seconds}
-            for s in standings
+            for s in found.standings
         ]
-        found = {
-            "stages": stages,
-            "next": command,
-            "serves": serving,
-            "checks": list(map(asdict, checks)),
-        }
-        _say(json.dumps({"ready": is_ready, **found}, indent=2))
+        shown = {"stages": stages, "next": found.next_command, "serves": found.serves}
+        listed = list(map(asdict, checks))
+        _say(json.dumps({"ready": found.is_ready(checks), **shown, "checks": listed}, indent=2))
     elif checks:
         typer.echo()
         _table([(each.name, each.result, each.detail) for each in checks])
-    raise typer.Exit(0 if is_ready else 1)
-
-
-def _next_command(
-    recipe: "Recipe", standings: Sequence["Standing"], arguments: Sequence[str]
-) -> str | None:
-    """None if the first stage to do is blocked by anything but a lack of runs."""
-    words = shlex.join(arguments)
-    first = next((each for each in standings if each.state != "done"), None)
-    if first is None:
-        last_round = f" --set=round={len(recipe.rounds) + 1}" if recipe.rounds else ""
-        return f"midharness serve {words}{last_round}"
-    if first.state != "blocked":
-        return f"midharness run {words}"
-    lacks_runs = first.planned.name == "pairs" and not recipe.data.runs.exists()
-    return f"midharness import {words} PATH" if lacks_runs else None
-
-
-def _detail(standing: "Standing") -> str:
-    if (seconds := standing.seconds) is None:
-        return standing.detail
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7_200 else f"{seconds / 3_600:.1f} h"
+    raise typer.Exit(0 if found.is_ready(checks) else 1)
 
 
 def _table(rows: Sequence[tuple[str, str, str]]) -> None:

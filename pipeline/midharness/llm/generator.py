@@ -1,4 +1,4 @@
-"""The recipe's generator, with every answer saved so that none is sampled twice."""
+"""A generator, with every answer saved so that none is sampled twice."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -9,10 +9,9 @@ from midharness.core.ids import digest
 from midharness.core.records import Record
 from midharness.llm.model import Model, Request, Sample
 from midharness.llm.sources import note_source, source_number
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import GeneratorSpec
 from midharness.store.journal import Journal
 from midharness.store.model_identity import model_identity
-from midharness.workflow.needs import generator_server
 
 
 class SavedSamples(Record):
@@ -87,25 +86,24 @@ class SavingEachSample(SavingModel):
 
 
 @asynccontextmanager
-async def open_generator(recipe: Recipe, in_process: Model | None = None) -> AsyncIterator[Model]:
-    """`in_process` is the recipe's model, where the caller already has it."""
-    settings = recipe.generator
+async def open_generator(
+    spec: GeneratorSpec, in_process: Model | None = None
+) -> AsyncIterator[Model]:
+    """`in_process` is its model, where the caller already has it."""
     async with AsyncExitStack() as stack:
         model: Model
-        if settings.base_url:
-            from midharness.llm.client import open_client
-            from midharness.llm.server import ServerModel
+        if spec.server:
+            from midharness.llm.server import connected
 
-            server = generator_server(recipe)
-            client = open_client(server.base_url, server.api_key_env, timeout=3600, max_retries=5)
-            name = server.model
-            model = ServerModel(await stack.enter_async_context(client), name)
+            opening = connected(spec.server, timeout=3600, max_retries=5)
+            model, name = await stack.enter_async_context(opening), spec.name
         else:
             from midharness.llm.local import LocalModel
 
-            model, name = in_process or LocalModel(recipe.model), model_identity(recipe.model)
-        journal = stack.enter_context(Journal(recipe.data.samples, SavedSamples))
-        number = source_number(recipe)
-        saving = SavingModel if settings.base_url else SavingEachSample
-        note_once = cache(lambda: note_source(recipe))
-        yield saving(model, [name, number] if number else name, journal, note_once)
+            model, name = in_process or LocalModel(spec.weights), model_identity(spec.weights)
+        journal = stack.enter_context(Journal(spec.data.samples, SavedSamples))
+        number = source_number(spec)
+        saving = SavingModel if spec.server else SavingEachSample
+        yield saving(
+            model, [name, number] if number else name, journal, cache(lambda: note_source(spec))
+        )

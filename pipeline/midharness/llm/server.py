@@ -4,7 +4,8 @@ import asyncio
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 import httpx2
@@ -16,7 +17,9 @@ from midharness.core.errors import ModelError
 from midharness.core.records import encodable
 from midharness.judging.calls import Usage
 from midharness.judging.verdicts import InvalidReply, preference_for_a
+from midharness.llm.client import open_client
 from midharness.llm.model import TOO_LONG_SIGNS, TOP_TOKENS, PromptTooLong, Request, Sample
+from midharness.recipe.specs import Endpoint
 
 Body = dict[str, Any]
 """A request or a completion, as JSON."""
@@ -175,6 +178,15 @@ class ServerModel:
             body["messages"].append({"role": "assistant", "content": request.prefill})
             body |= {"continue_final_message": True, "add_generation_prompt": False}
         return body
+
+
+@asynccontextmanager
+async def connected(
+    server: Endpoint, *, timeout: float, max_retries: int, concurrency: int = 1_000
+) -> AsyncIterator[ServerModel]:
+    url, key_env = server.base_url, server.api_key_env
+    async with open_client(url, key_env, timeout=timeout, max_retries=max_retries) as client:
+        yield ServerModel(client, server.model, role=server.role, concurrency=concurrency)
 
 
 def usage_of(completion: Body) -> Usage:

@@ -1,19 +1,18 @@
 """Which model and server gave the stored samples, so that they never pass for another's."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import RootModel
 
+from midharness.core.addresses import is_loopback, plain_address
 from midharness.core.errors import DataError
 from midharness.core.records import Record
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import GeneratorSpec
 from midharness.store.files import read_json, write_json
 from midharness.store.model_identity import model_identity
 from midharness.store.stage import StageRecord
-
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Source(Record):
@@ -24,14 +23,12 @@ class Source(Record):
     """None in process, and where the address was not recorded."""
 
     @classmethod
-    def of(cls, recipe: Recipe) -> Self:
-        model, generator = model_identity(recipe.model), recipe.generator
-        if not generator.base_url:
+    def of(cls, generator: GeneratorSpec) -> Self:
+        model = model_identity(generator.weights)
+        if not generator.server:
             return cls(model=model)
-        # A URL's user and query may hold a key.
-        url = urlsplit(generator.base_url)
-        address = f"{url.scheme}://{url.netloc.rpartition('@')[2].lower()}{url.path.rstrip('/')}"
-        return cls(model=model, served_as=generator.model or recipe.model, address=address)
+        address = plain_address(generator.server.base_url)
+        return cls(model=model, served_as=generator.name, address=address)
 
     @classmethod
     def in_record(cls, record: StageRecord) -> Self | None:
@@ -44,14 +41,14 @@ class Source(Record):
     @property
     def host(self) -> str | None:
         host = urlsplit(self.address or "").hostname
-        return _LOOPBACK[0] if host in _LOOPBACK else host
+        return "localhost" if is_loopback(host or "") else host
 
     def __str__(self) -> str:
         return f"{self.model} at {self.address}" if self.address else self.model
 
-    def require_kept_by(self, recipe: Recipe, work: str, choices: str) -> None:
+    def require_kept_by(self, generator: GeneratorSpec, work: str, choices: str) -> None:
         """For work too costly to redo unasked. A new port on the same host is the same server."""
-        now = Source.of(recipe)
+        now = Source.of(generator)
         is_elsewhere = self.host and now.host and self.host != now.host
         is_renamed = self.address and now.address and self._alias != now._alias
         if self.model != now.model or is_elsewhere or is_renamed:
@@ -69,41 +66,49 @@ class Source(Record):
 Sources = RootModel[list[Source]]
 
 
-def source_number(recipe: Recipe) -> int | None:
+def source_number(generator: GeneratorSpec) -> int | None:
     """Tells apart the models and servers that shared a name. None for the first, and in process."""
-    sources, place = _with_current(recipe)
+    sources, place = _with_current(generator)
     if place is None:
         return None
     return sum(each.served_as == sources[place].served_as for each in sources[:place]) or None
 
 
-def note_source(recipe: Recipe) -> None:
+def sampling_identity(generator: GeneratorSpec) -> dict[str, Any]:
+    """Its settings, and which of the servers that shared a name it is."""
+    source = {"generator_source": number} if (number := source_number(generator)) else {}
+    return {**generator.identity(), **source}
+
+
+def note_source(generator: GeneratorSpec) -> None:
     """Fixes the number. Called once the server has answered, so a mistyped address takes none."""
-    sources, place = _with_current(recipe)
-    if place is not None and sources != _noted(recipe):
-        write_json(recipe.data.sources, Sources(sources))
+    sources, place = _with_current(generator)
+    if place is not None and sources != _noted(generator):
+        write_json(generator.data.sources, Sources(sources))
 
 
-def _noted(recipe: Recipe) -> list[Source]:
-    return read_json(recipe.data.sources, Sources).root if recipe.data.sources.exists() else []
+def _noted(generator: GeneratorSpec) -> list[Source]:
+    return (
+        read_json(generator.data.sources, Sources).root if generator.data.sources.exists() else []
+    )
 
 
-def _with_current(recipe: Recipe) -> tuple[list[Source], int | None]:
-    if not recipe.generator.base_url:
+def _with_current(generator: GeneratorSpec) -> tuple[list[Source], int | None]:
+    if not generator.server:
         return [], None
-    now, sources = Source.of(recipe), _noted(recipe)
+    now, sources = Source.of(generator), _noted(generator)
     if all(each.served_as != now.served_as for each in sources):
-        sources += _unnoted(recipe, now.served_as)
+        sources += _unnoted(generator, now.served_as)
     for place, each in enumerate(sources):
         if each in (now, now.model_copy(update={"address": None})):
             return [*sources[:place], now, *sources[place + 1 :]], place
     return [*sources, now], len(sources)
 
 
-def _unnoted(recipe: Recipe, served_as: str | None) -> list[Source]:
+def _unnoted(generator: GeneratorSpec, served_as: str | None) -> list[Source]:
     """Samples saved with no note of their source are of the model that a stage's record names."""
     for stage in "collect", "resample", "judge", "branch":
-        if (path := recipe.data.stage_record(stage)).exists():
+        if (path := generator.data.stage_record(stage)).exists():
             source = Source.in_record(read_json(path, StageRecord))
             if source and source.served_as == served_as:
                 return [source]

@@ -135,3 +135,19 @@ class Evaluation(Record):
     @property
     def uses_harbor(self) -> bool:
         return bool(self.benchmark or self.harbor)
+
+    def harbor_tasks(self, collecting: Harbor | None) -> tuple[Harbor | None, int]:
+        """With the agent and machine of `collect.harbor`, unless `eval.harbor` names others."""
+        if not self.uses_harbor:
+            return None, self.tasks
+        collecting = collecting or Harbor()
+        keys = collecting.model_dump(exclude={*collecting.choice(), "verify"})
+        own = self.harbor.model_dump(exclude_unset=True) if self.harbor else {}
+        if self.benchmark is None:
+            return Harbor.model_validate(keys | own), self.tasks
+        benchmark = BENCHMARKS[self.benchmark]
+        preset = benchmark.choice.get("exclude", ())
+        excluded = {*preset, *own.get("exclude", ())}
+        choice = {**benchmark.choice, "exclude": sorted(excluded)}
+        left = benchmark.tasks - len(excluded) + len(preset)
+        return Harbor.model_validate(keys | own | choice), min(self.tasks, left)

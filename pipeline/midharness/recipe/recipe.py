@@ -1,113 +1,33 @@
 """Every setting of an experiment. Defaults are the paper's, where it has one."""
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt, ValidationError
 
-from midharness.core.records import Labels, Record, VariableName, Variant
+from midharness.core.addresses import or_openai, plain_address
+from midharness.core.errors import RecipeError, first_problem
+from midharness.core.records import Record, Variant
 from midharness.judging.pairing import Pairing
 from midharness.recipe.eval_settings import Evaluation
 from midharness.recipe.gold_settings import Gold
-from midharness.recipe.harbor_settings import Harbor
+from midharness.recipe.sections import (
+    Balance,
+    Collect,
+    GeneratorSettings,
+    Prompting,
+    Resample,
+)
+from midharness.recipe.specs import Endpoint, GeneratorSpec, RoundFolders, TaskSet, VerifierSpec
 from midharness.recipe.teacher_settings import Teacher
+from midharness.recipe.train_settings import Train
 from midharness.recipe.verifier_settings import VerifierSettings
 from midharness.store.folders import CheckpointFolder, DataFolder, round_folder
-from midharness.store.model_identity import model_identity
 
 Folder = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-
-
-class GeneratorSettings(Record):
-    base_url: str | None = None
-    """An OpenAI-compatible server. Without one, `model` runs in process."""
-    api_key_env: VariableName | None = None
-    """The variable that holds that server's key. By default no other server's key is sent."""
-    model: str | None = None
-    """The server's name for the model, if that is not the recipe's `model`."""
-    n: PositiveInt = 8
-    """Candidates a step."""
-    temperature: NonNegativeFloat = 0.8
-    """For sampling candidates."""
-    top_p: Annotated[float, Field(gt=0, le=1)] = 0.95
-    """Each token is drawn from the likeliest, which together hold this share."""
-    max_tokens: PositiveInt = 16_384
-    """For one candidate, reasoning included. One that is cut off counts as invalid."""
-    action_format: Literal["native", "line"] = "native"
-    """`native` is the harness's own. `line` is one command after `$`, for very small models."""
-    concurrency: PositiveInt = 32
-    """Runs or requests at once."""
-
-    def sampling(self) -> dict[str, Any]:
-        """The settings that shape a sample."""
-        return self.model_dump(exclude={"base_url", "api_key_env", "concurrency"})
-
-
-class Collect(Record):
-    tasks: PositiveInt = 265
-    """How many tasks to draw."""
-    runs: PositiveInt = 3
-    """Runs of each task."""
-    families: tuple[str, ...] | None = None
-    """Which bundled task families to draw from. All of them by default."""
-    harbor: Harbor | None = None
-    """Collect with a real agent through Harbor, in place of the bundled tasks."""
-
-
-class Resample(Record):
-    max_states: PositiveInt | None = None
-    """Stop at this many states, spread over the tasks. Unset, the last limit holds. Null is all."""
-
-
-class Prompting(Record):
-    templates: str = "paper"
-    """`paper`, `short`, or a YAML file of your own."""
-    history_chars: Annotated[int, Field(ge=300)] = 24_000
-    """The most that a prompt shows of the history. Steps are left out or shortened to fit."""
-
-
-class Balance(Record):
-    analysis_share: Fraction = 21 / 265
-    """The share of tasks held out from training. The paper's is 21 of 265."""
-    labels: Labels = "teacher"
-    """What the corpus is made of. In `mixed`, gold labels win wherever they see a difference."""
-    min_gap: Annotated[int, Field(ge=1, le=9)] | None = None
-    """Leave out the judgments whose two scores are closer than this, ties too, in both splits."""
-
-
-class Lora(Record):
-    r: PositiveInt = 64
-    """The adapter's rank."""
-    alpha: PositiveInt = 128
-    """The adapter's update is scaled by `alpha / r`."""
-    dropout: Fraction = 0.05
-    """On the adapter's inputs, in training."""
-    targets: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    """The names of the modules to adapt. By default every projection of the text model."""
-
-
-class Train(Record):
-    variants: Annotated[tuple[Variant, ...], Field(min_length=1)] = ("reasoning", "decision")
-    """`reasoning` writes reasons, scores and a winner. `decision` answers in one token."""
-    share_prefixes: bool = True
-    """Compute a prefix that rows share once. `false` runs the same batches as padded rows."""
-    grouping: Literal["shuffled", "state", "task"] = "state"
-    """Which rows are batched together, and so can share a prefix."""
-    pass_tokens: PositiveInt | None = None
-    """A batch with more tokens runs in several passes. By default, what fits in memory."""
-    lora: Lora = Lora()
-    """The adapter's shape."""
-    trainer: dict[str, Any] = Field(default_factory=dict)
-    """Any field of TRL's `SFTConfig`, such as `{learning_rate: 5e-5}`."""
-    reasoning: dict[str, Any] = Field(default_factory=dict)
-    """`SFTConfig` fields for the reasoning variant alone."""
-    decision: dict[str, Any] = Field(default_factory=dict)
-    """`SFTConfig` fields for the decision variant alone."""
-
-    def trainer_settings(self, variant: Variant) -> dict[str, Any]:
-        return {**self.trainer, **getattr(self, variant)}
 
 
 class Recipe(Record):
@@ -158,27 +78,119 @@ class Recipe(Record):
         return DataFolder(self.corpus_from) if self.corpus_from else self.data
 
     @property
-    def earlier_rounds(self) -> list[Self]:
-        """These settings, with the folders of each earlier round."""
-        return [self.in_folders_of(number) for number in range(1, self.round)]
-
-    def in_folders_of(self, number: int) -> Self:
-        own = {"data_dir": self.data_dir, "checkpoint_dir": self.checkpoint_dir}
-        folders = {
-            key: round_folder(folder.parent if self.round > 1 else folder, number)
-            for key, folder in own.items()
-        }
-        return self.model_copy(update={**folders, "round": number})
-
-    def generation(self) -> dict[str, Any]:
-        """The settings that shape the generator's samples."""
-        model = self.model if self.generator.base_url else model_identity(self.model)
-        return {"model": model, "seed": self.seed, "generator": self.generator.sampling()}
-
-    @property
     def checkpoints(self) -> CheckpointFolder:
         return CheckpointFolder(self.checkpoint_dir)
+
+    @property
+    def earlier_rounds(self) -> list[RoundFolders]:
+        return list(map(self._folders_of, range(1, self.round)))
 
     def earlier_adapter(self, variant: Variant) -> Path | None:
         """The adapter that this round trains further."""
         return self.earlier_rounds[-1].checkpoints.adapter(variant) if self.round > 1 else None
+
+    def in_folders_of(self, number: int) -> Self:
+        data, checkpoints = self._folders_of(number)
+        folders = {"data_dir": data.root, "checkpoint_dir": checkpoints.root}
+        return self.model_copy(update={**folders, "round": number})
+
+    def generator_spec(self) -> GeneratorSpec:
+        settings = self.generator
+        server = self._endpoint("generator", settings.base_url, settings.api_key_env, settings)
+        return GeneratorSpec(self.model, server, settings, self.seed, self.data)
+
+    def teacher_endpoint(self) -> Endpoint:
+        teacher = self.teacher
+        return Endpoint("teacher", or_openai(teacher.base_url), teacher.api_key_env, teacher.model)
+
+    def verifier_spec(self, **keys: object) -> VerifierSpec:
+        """`keys` replace those of the `verifier` section."""
+        settings = self._verifier_with(keys) if keys else self.verifier
+        is_frontier = settings.kind == "frontier"
+        neighbour = self.teacher if is_frontier else self.generator
+        usual = or_openai(self.teacher.base_url) if is_frontier else self.generator.base_url
+        url = settings.base_url or usual
+        server = self._endpoint("verifier", url, settings.api_key_env, neighbour)
+        if server and is_frontier and settings.model != VerifierSettings().model:
+            server = replace(server, model=settings.model)
+        base = self.generator_spec()
+        return VerifierSpec(
+            settings, base, server, self.prompt, self.data, self.checkpoints, self.teacher
+        )
+
+    def collecting_verifier(self) -> VerifierSpec | None:
+        """A later round collects with the last one's adapter."""
+        if self.round > 1:
+            last = self.earlier_rounds[-1].checkpoints
+            return replace(self.verifier_spec(kind="distilled"), checkpoints=last)
+        harbor = self.collect and self.collect.harbor
+        return self.verifier_spec() if harbor and harbor.verify else None
+
+    def tasks_to_collect(self) -> TaskSet:
+        size, roles = self.collect or Collect(), (self.generator, self.verifier, self.teacher)
+        return TaskSet(
+            purpose="collect",
+            count=size.tasks,
+            seed=self.seed,
+            round=self.round,
+            data=self.data,
+            seen_runs=tuple(earlier.data.runs for earlier in self.earlier_rounds),
+            checkpoints=self.checkpoints,
+            families=size.families,
+            unseen_families=self.eval.unseen_families,
+            reuse_samples=self.eval.reuse_samples,
+            harbor=size.harbor,
+            key_variables=frozenset(filter(None, (role.api_key_env for role in roles))),
+        )
+
+    def tasks_to_evaluate(self) -> list[TaskSet]:
+        """New tasks like the collected ones, and then any of the families that were kept out."""
+        collected, settings = self.tasks_to_collect(), self.eval
+        harbor, count = settings.harbor_tasks(collected.harbor)
+        seen = (self.corpus_source.runs,)
+        alike = replace(collected, purpose="evaluate", count=count, seen_runs=seen, harbor=harbor)
+        if harbor or not settings.unseen_families:
+            return [alike]
+        unseen = replace(
+            alike,
+            count=settings.unseen_tasks or count,
+            data=DataFolder(self.data.shared / "unseen-families").of_round(self.round),
+            families=settings.unseen_families,
+            unseen_families=(),
+        )
+        return [alike, unseen]
+
+    def _folders_of(self, number: int) -> RoundFolders:
+        first = self.checkpoint_dir.parent if self.round > 1 else self.checkpoint_dir
+        return RoundFolders(
+            self.data.of_round(number), CheckpointFolder(round_folder(first, number))
+        )
+
+    def _verifier_with(self, keys: Mapping[str, object]) -> VerifierSettings:
+        """The section's server and model are those of its own kind of verifier."""
+        kinds, left_out = (self.verifier.kind, keys.get("kind", self.verifier.kind)), set()
+        if kinds.count("frontier") == 1:
+            left_out = {"base_url", "api_key_env", "model", "max_tokens", "price"}
+        elif kinds == ("distilled", "zero-shot") and self.verifier.base_url:
+            left_out = {"base_url", "api_key_env"}  # That server may hold merged weights.
+        given = self.verifier.model_dump(exclude_unset=True, exclude=left_out)
+        try:
+            return VerifierSettings.model_validate({**given, **keys})
+        except ValidationError as error:
+            raise RecipeError(f"Cannot use the verifier section: {first_problem(error)}.") from None
+
+    def _endpoint(
+        self,
+        role: Literal["generator", "verifier"],
+        url: str | None,
+        key_env: str | None,
+        neighbour: Teacher | GeneratorSettings,
+    ) -> Endpoint | None:
+        """Without a key of its own, it gets only one that is given for this very address."""
+        if not url:
+            return None
+        for section in neighbour, self.generator, self.teacher:
+            own = or_openai(section.base_url) if section is self.teacher else section.base_url
+            if own and plain_address(own) == plain_address(url):
+                key_env = key_env or section.api_key_env
+        return Endpoint(role, url, key_env, neighbour.model or self.model)

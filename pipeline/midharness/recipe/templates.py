@@ -2,7 +2,7 @@
 
 from midharness.judging.prompts import TEMPLATES, PromptFormat, Templates
 from midharness.recipe.loading import find_yaml, load_settings
-from midharness.recipe.recipe import Prompting
+from midharness.recipe.sections import Prompting
 
 
 def load_prompt_format(settings: Prompting) -> PromptFormat:

@@ -61,6 +61,10 @@ class VerifierSettings(Record):
     def decides(self) -> bool:
         return self.compares_pairs and not VARIANTS[self.variant].writes
 
+    def name_of(self, variant: Variant) -> str:
+        """On a server that has several adapters."""
+        return f"{self.model}-{variant}"
+
     def first_draw(self, n: int) -> int:
         """How many of a step's `n` samples are drawn at once."""
         return min(self.first_samples, n) if MECHANISMS[self.mechanism].samples_lazily else n

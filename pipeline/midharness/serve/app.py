@@ -29,23 +29,23 @@ def create_app(proxy: Proxy, key: str | None, max_request_bytes: int) -> FastAPI
     async def health(request: Request) -> Response:
         admit(request.headers, key)
         causes = proxy.fallback_causes
-        settings = proxy.verifier.settings
+        settings = proxy.verifier and proxy.verifier.settings
         served = {
-            "variant": settings.variant if settings.compares_pairs else None,
+            "variant": settings.variant if settings and settings.compares_pairs else None,
             "why": proxy.why,
         }
         return json_response({"status": "ok", **served, **proxy.counts, "fallback_causes": causes})
 
     async def models(request: Request) -> Response:
         admit(request.headers, key)
-        model = {"id": proxy.model_name, "object": "model", "created": 0, "owned_by": "midharness"}
+        model = {"id": proxy.spec.name, "object": "model", "created": 0, "owned_by": "midharness"}
         return json_response({"object": "list", "data": [model]})
 
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.add_exception_handler(Rejected, rejected)
     app.add_exception_handler(404, unknown)
     app.add_route("/health", health)
-    slots = asyncio.Semaphore(proxy.recipe.generator.concurrency)
+    slots = asyncio.Semaphore(proxy.spec.settings.concurrency)
     chat = _ChatEndpoint(proxy, key, max_request_bytes, slots)
     for root in "/v1", "/runs/{run:path}/v1":
         app.add_route(f"{root}/models", models)

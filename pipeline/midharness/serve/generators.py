@@ -16,9 +16,9 @@ from midharness.llm.client import open_client
 from midharness.llm.local import LocalModel
 from midharness.llm.model import PromptTooLong, Request, Sample
 from midharness.llm.server import Body, ServerModel
-from midharness.recipe.recipe import GeneratorSettings, Recipe
+from midharness.recipe.sections import GeneratorSettings
+from midharness.recipe.specs import GeneratorSpec
 from midharness.serve.wire import Rejected, completion_response
-from midharness.workflow.needs import generator_server
 
 GENERATOR_SECONDS = 3_600
 MAX_LOCAL_CHOICES = 128
@@ -33,14 +33,12 @@ class Upstream(Protocol):
 
 
 @asynccontextmanager
-async def open_upstream(recipe: Recipe, local: LocalModel) -> AsyncIterator[Upstream]:
-    settings = recipe.generator
-    if not settings.base_url:
+async def open_upstream(spec: GeneratorSpec, local: LocalModel) -> AsyncIterator[Upstream]:
+    if not (server := spec.server):
         _ = local.engine  # A model that cannot load is named now, not to the first agent.
-        yield _LocalGenerator(local, settings)
+        yield _LocalGenerator(local, spec.settings)
         return
     # Agents retry by their own rules, so they get each error at once.
-    server = generator_server(recipe)
     async with open_client(
         server.base_url, server.api_key_env, timeout=GENERATOR_SECONDS, max_retries=0
     ) as client:

@@ -9,30 +9,36 @@ from pathlib import Path
 from typing import Any
 
 from midharness.core.errors import RecipeError
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import VerifierSpec
 from midharness.serve.recording import write_runs
 from midharness.serve.server import running_proxy
 from midharness.store.folders import DataFolder
 from midharness.trajectories.recorded.steps import JOURNAL
+from midharness.verifier.evidence import what_to_serve
 
 log = logging.getLogger(__name__)
 
 
-async def serve_until_stopped(
-    recipe: Recipe, record: Path | None, why: str, **options: Any
-) -> None:
+async def serve_until_stopped(verifier: VerifierSpec, record: Path | None, **options: Any) -> None:
     """Ctrl-C, SIGTERM and the closing of its terminal all end it in good order."""
     if record and DataFolder(record).runs.exists() and not (record / JOURNAL).exists():
         raise RecipeError(
             f"{record} holds a runs.jsonl that is not a recording's. "
             "Give --record a folder of its own, and import that."
         )
-    stop = asyncio.Event()
-    async with running_proxy(recipe, record=record, why=why, **options) as root:
+    stop, generator, served = asyncio.Event(), verifier.base, what_to_serve(verifier)
+    async with running_proxy(
+        generator, served.spec, record=record, why=served.why, **options
+    ) as root:
         for number in _stop_signals():
             with suppress(NotImplementedError):  # Windows
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        log.info("Serving %s with %s. Set your agent's base URL to %s/v1", recipe.model, why, root)
+        log.info(
+            "Serving %s with %s. Set your agent's base URL to %s/v1",
+            generator.weights,
+            served,
+            root,
+        )
         await stop.wait()
     if record:
         log.info("Wrote %d runs to %s.", write_runs(record), DataFolder(record).runs)

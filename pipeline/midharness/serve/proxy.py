@@ -14,7 +14,7 @@ from fastapi import Response
 from midharness.judging.mechanisms.adaptive import sample_lazily
 from midharness.judging.mechanisms.tournament import Selection, first_runnable
 from midharness.llm.server import Body, usage_of
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import GeneratorSpec
 from midharness.serve.generators import Upstream
 from midharness.serve.recording import Recorder
 from midharness.serve.wire import completion_response
@@ -22,11 +22,10 @@ from midharness.trajectories.actions import ActionFormat
 from midharness.trajectories.recorded.steps import RecordedStep
 from midharness.trajectories.requests import ActionRequest, NotAnAction, read_request
 from midharness.verifier.choosing import Verifier
+from midharness.verifier.outages import VERIFIER_CRASHED, VERIFIER_TIMED_OUT
 
 log = logging.getLogger(__name__)
 
-VERIFIER_CRASHED = "the verifier failed"
-VERIFIER_TIMED_OUT = "the verifier took longer than verifier.step_seconds"
 COUNTS = (
     "steps",
     "fallbacks",
@@ -47,9 +46,9 @@ class _Sample(NamedTuple):
 
 @dataclass
 class Proxy:
-    recipe: Recipe
+    spec: GeneratorSpec
     generator: Upstream
-    verifier: Verifier
+    verifier: Verifier | None
     recorder: Recorder | None = None
     action_format: ActionFormat | None = None
     why: str = ""
@@ -57,14 +56,10 @@ class Proxy:
     counts: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(COUNTS, 0)))
     fallback_causes: Counter[str] = field(default_factory=Counter)
 
-    @property
-    def model_name(self) -> str:
-        return self.recipe.generator.model or self.recipe.model
-
     @asynccontextmanager
     async def answer(self, body: Body, run: str | None) -> AsyncIterator[Response]:
         """The response stays readable inside the block."""
-        body = {**body, "model": self.model_name}
+        body = {**body, "model": self.spec.name}
         request = self._action_request(body)
         if isinstance(request, ActionRequest) and body.get("n") in (None, 1):
             yield await self._step(request, body, run)
@@ -78,7 +73,7 @@ class Proxy:
     def _action_request(self, body: Body) -> ActionRequest | NotAnAction:
         choice = body.get("tool_choice")
         request = read_request(body["messages"], body.get("tools"), self.action_format, choice)
-        if isinstance(request, NotAnAction) and self.recipe.generator.action_format == "line":
+        if isinstance(request, NotAnAction) and self.spec.settings.action_format == "line":
             return read_request(body["messages"], action_format="line", tool_choice=choice)
         return request
 
@@ -113,7 +108,7 @@ class Proxy:
 
     async def _sample(self, request: ActionRequest, body: Body) -> tuple[list[_Sample], list[Body]]:
         """The samples, and the completions that hold them."""
-        sampling, n = self._sampling(body, request.action_format), self.recipe.generator.n
+        sampling, n = self._sampling(body, request.action_format), self.spec.settings.n
         completions: list[Body] = []
 
         def candidate(choice: Body) -> str | None:
@@ -127,11 +122,11 @@ class Proxy:
             completions.extend(drawn)
             return [_Sample(whole, c, candidate(c)) for whole in drawn for c in whole["choices"]]
 
-        first = self.recipe.verifier.first_draw(n)
+        first = self.verifier.settings.first_draw(n) if self.verifier else n
         return await sample_lazily(draw, lambda sample: sample.candidate, n, first), completions
 
     def _sampling(self, body: Body, action_format: ActionFormat) -> Body:
-        settings = self.recipe.generator
+        settings = self.spec.settings
         sampling = {k: v for k, v in body.items() if k not in ("stream", "stream_options")}
         # At temperature 0 every sample would be the same.
         if settings.n > 1 and not body.get("temperature"):
@@ -141,9 +136,11 @@ class Proxy:
     async def _choose(
         self, request: ActionRequest, candidates: tuple[str | None, ...]
     ) -> Selection:
+        if self.verifier is None:
+            return first_runnable(candidates)
         try:
-            async with asyncio.timeout(self.recipe.verifier.step_seconds):
-                return await self.verifier.choose(request.state(), candidates, self.recipe.seed)
+            async with asyncio.timeout(self.verifier.settings.step_seconds):
+                return await self.verifier.choose(request.state(), candidates, self.spec.seed)
         except TimeoutError:
             cause = VERIFIER_TIMED_OUT
         except Exception as error:  # Whatever befalls the verifier, the agent's run goes on.

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from midharness.stages.run_store import edit_runs
 from midharness.store.files import write_json
 from midharness.store.folders import DataFolder
 from midharness.store.journal import Journal
@@ -18,6 +17,7 @@ from midharness.trajectories.recorded.folder import (
 )
 from midharness.trajectories.recorded.runs import read_recorded
 from midharness.trajectories.recorded.steps import JOURNAL, RecordedStep, prefix_ids, read_steps
+from midharness.trajectories.run_store import edit_runs
 
 __all__ = ["RecordedStep", "Recorder", "read_recorded", "read_steps", "recording_to", "write_runs"]
 

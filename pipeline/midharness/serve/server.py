@@ -11,7 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from midharness.core.errors import RecipeError
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import GeneratorSpec, VerifierSpec
 from midharness.serve.access import proxy_key
 from midharness.serve.app import create_app
 from midharness.serve.generators import open_upstream
@@ -31,7 +31,8 @@ KEEP_ALIVE_SECONDS = 620
 
 @asynccontextmanager
 async def running_proxy(
-    recipe: Recipe,
+    generator: GeneratorSpec,
+    verifier: VerifierSpec | None,
     *,
     host: str = "127.0.0.1",
     port: int = 0,
@@ -45,10 +46,10 @@ async def running_proxy(
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listen(host, port))
         recorder = stack.enter_context(recording_to(record)) if record else None
-        verifier = await stack.enter_async_context(open_verifier(recipe))
-        local = shared_model(recipe, verifier)
-        generator = await stack.enter_async_context(open_upstream(recipe, local))
-        proxy = Proxy(recipe, generator, verifier, recorder, action_format, why)
+        opened = await stack.enter_async_context(open_verifier(verifier)) if verifier else None
+        local = shared_model(generator, opened)
+        upstream = await stack.enter_async_context(open_upstream(generator, local))
+        proxy = Proxy(generator, upstream, opened, recorder, action_format, why)
         app = create_app(proxy, key, int(max_request_mb * 1e6))
         yield await stack.enter_async_context(serving(app, listener))
 

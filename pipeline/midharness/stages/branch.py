@@ -1,21 +1,16 @@
 """branch: run every candidate of the stored states, roll out, and write gold labels."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
-from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError, RecipeError
 from midharness.core.ids import digest
 from midharness.core.records import Judgment, Pair, Run, State
-from midharness.environments.embedded.agent import Agent
-from midharness.environments.embedded.branching import task_of, try_candidates
-from midharness.environments.embedded.families import TASKS_VERSION
+from midharness.environments.interface import Fork
+from midharness.environments.table import environment_for
 from midharness.judging.gold import Branch, BranchedState, gold_judgment
-from midharness.llm.generator import open_generator
-from midharness.llm.sources import source_number
 from midharness.recipe.gold_settings import Gold
 from midharness.recipe.recipe import Recipe
 from midharness.stages.pairs import MAKES_RUNS, paired_runs
@@ -26,42 +21,15 @@ from midharness.store.run_table import RunTable
 from midharness.store.stage import Counts, Stage, StageResult
 
 
-@dataclass(frozen=True)
-class Fork:
-    """A state to branch at, with the first run and step that came to it."""
-
-    state: State
-    run_id: str
-    step: int
-    commands: tuple[str, ...] = ()
-
-    def branched(self, branches: Iterable[Branch]) -> BranchedState:
-        return BranchedState(
-            state_id=self.state.state_id, task_id=self.state.task_id, branches=tuple(branches)
-        )
-
-    def dropped(self, cause: str, detail: str) -> BranchedState:
-        return BranchedState(
-            state_id=self.state.state_id, task_id=self.state.task_id, dropped=cause, detail=detail
-        )
-
-
-RollOut = Callable[[Recipe, Sequence[Fork]], tuple[list[BranchedState], Counts]]
-
-
-def branch(recipe: Recipe, roll_out: RollOut | None = None) -> StageResult:
-    """In the embedded shell, unless `roll_out` branches elsewhere."""
-    return branch_stage(recipe).run(lambda: _branch(recipe, roll_out or _roll_out_embedded))
+def branch(recipe: Recipe) -> StageResult:
+    return branch_stage(recipe).run(lambda: _branch(recipe))
 
 
 def branch_stage(recipe: Recipe) -> Stage:
     require_usable_labels(recipe)
     data, gold, files = recipe.data, recipe.gold or Gold(), recipe.data.gold
-    settings = {**recipe.generation(), **gold.model_dump()}
-    if recipe.collect and recipe.collect.harbor:
-        settings["harbor"] = recipe.collect.harbor.conduct()
-    else:
-        settings |= {"tasks_version": TASKS_VERSION, "generator_source": source_number(recipe)}
+    environment = environment_for(recipe.tasks_to_collect())
+    settings = {**environment.branching(recipe.generator_spec()), **gold.model_dump()}
     inputs = {data.runs: MAKES_RUNS, data.pairs: "`midharness pairs`"}
     if gold.tasks == "analysis":
         inputs[data.split] = "`midharness balance`"
@@ -84,7 +52,7 @@ def sampling_order(recipe: Recipe, state: State) -> str:
     return digest(recipe.seed, state.state_id)
 
 
-def _branch(recipe: Recipe, roll_out: RollOut) -> Counts:
+def _branch(recipe: Recipe) -> Counts:
     gold, files = recipe.gold or Gold(), recipe.data.gold
     file = LabelFile(files.labels, recipe.data.stage_record("branch"))
     before = read_jsonl(files.branches, BranchedState) if files.branches.exists() else ()
@@ -99,7 +67,8 @@ def _branch(recipe: Recipe, roll_out: RollOut) -> Counts:
             f"None of the {len(chosen)} chosen states of {recipe.data.runs} has a valid candidate "
             "to run. Raise gold.max_states, or set gold.tasks to all."
         )
-    rolled_out, counts = roll_out(recipe, runnable)
+    environment = environment_for(recipe.tasks_to_collect())
+    rolled_out, counts = environment.branch(recipe.generator_spec(), runnable, gold)
     if all(state.dropped for state in rolled_out):
         raise DataError(
             f"All {len(rolled_out)} states of {recipe.data.runs} were dropped, so there are no "
@@ -152,25 +121,3 @@ def _labels(recipe: Recipe, states: Sequence[BranchedState]) -> Iterator[Judgmen
         if branches := by_state.get(paired.state.state_id):
             for pair in paired.pairs:
                 yield gold_judgment(pair.pair_id, *(branches[c] for c in paired.commands(pair)))
-
-
-def _roll_out_embedded(recipe: Recipe, forks: Sequence[Fork]) -> tuple[list[BranchedState], Counts]:
-    """The sample cache holds every rollout's steps, so after a kill only the shell runs again."""
-    rollouts = (recipe.gold or Gold()).rollouts
-
-    async def roll_out_all() -> list[BranchedState]:
-        async with open_generator(recipe) as generator:
-            agent = Agent(generator, recipe.generator, n=1)
-
-            async def roll_out(fork: Fork) -> BranchedState:
-                if (task := task_of(fork.state)) is None:
-                    fix = "it is not a bundled task. Harbor's need a collect.harbor section."
-                    return fork.dropped("unknown_task", fix)
-                trials = await try_candidates(
-                    agent, task, fork.state, fork.commands, rollouts, recipe.seed
-                )
-                return fork.branched(trial.branch for trial in trials.values())
-
-            return await map_with_bar("branch", roll_out, forks, recipe.generator.concurrency)
-
-    return asyncio.run(roll_out_all()), {}

@@ -1,30 +1,25 @@
-"""collect: run the agent on bundled tasks, recording every candidate."""
+"""collect: run the agent on its tasks, recording every candidate."""
 
-import asyncio
 import logging
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from itertools import count, product
+from itertools import count
 from statistics import fmean
 
 from pydantic import RootModel
 
-from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError
-from midharness.core.ids import digest
 from midharness.core.records import Pair, Run
-from midharness.environments.embedded.agent import Agent
-from midharness.environments.embedded.drawing import collected_families, draw_tasks
-from midharness.environments.embedded.tasks import Task
-from midharness.llm.generator import open_generator
-from midharness.llm.sources import note_source, source_number
-from midharness.recipe.recipe import Collect, Recipe
-from midharness.stages.run_store import RunStore, edit_runs
+from midharness.environments.interface import Attempts, Player
+from midharness.environments.table import environment_for
+from midharness.llm.sources import note_source
+from midharness.recipe.recipe import Recipe
+from midharness.recipe.sections import Collect
 from midharness.store.files import read_json, read_jsonl, write_json
 from midharness.store.folders import DataFolder
+from midharness.store.manifests import exported_manifest
 from midharness.store.run_table import RunTable
 from midharness.store.stage import Counts, Stage, StageResult
-from midharness.trajectories.records import Recording
+from midharness.trajectories.endings import Ending
+from midharness.trajectories.run_store import RunStore, edit_runs
 
 log = logging.getLogger(__name__)
 
@@ -33,41 +28,34 @@ _SIZES = {"collect.tasks", "collect.runs"}
 
 
 def collect(recipe: Recipe) -> StageResult:
-    size = recipe.collect or Collect()
-    result = collect_runs(
-        recipe, embedded_settings(recipe), lambda: (_run_embedded(recipe, size), {})
-    )
-    note_source(recipe)
+    """The runs that it made before are kept or set aside."""
+    stage, player = collect_stage(recipe), _player(recipe)
+    if recipe.round > 1 and (verifier := player.verifier):
+        # Says so, if the last round has not been exported.
+        exported_manifest(verifier.checkpoints, verifier.settings.variant)
+
+    def work() -> Counts:
+        saved, environment = stage.saved(), environment_for(recipe.tasks_to_collect())
+        is_same_set = saved is not None and set(stage.changed_settings(saved)) <= _SIZES
+        attempts = environment.attempt(player, (recipe.collect or Collect()).runs)
+        return _store(recipe.data, attempts, is_same_set=is_same_set)
+
+    result = stage.run(work)
+    note_source(player.generator)
     return result
 
 
-def embedded_settings(recipe: Recipe) -> dict[str, object]:
-    return {
-        **recipe.generation(),
-        "generator_source": source_number(recipe),
-        "collect": (recipe.collect or Collect()).model_dump(exclude={"harbor"}),
-        "unseen_families": sorted(recipe.eval.unseen_families) or None,
-    }
+def _player(recipe: Recipe) -> Player:
+    verifier = recipe.collecting_verifier()
+    chooser = (
+        f"{verifier.settings.kind}-{verifier.settings.variant}" if verifier else "first-runnable"
+    )
+    return Player(recipe.generator_spec(), chooser, verifier)
 
 
-def collect_runs(
-    recipe: Recipe,
-    settings: Mapping[str, object],
-    produce: Callable[[], tuple[Sequence[Recording], Counts]],
-) -> StageResult:
-    """The stage around any source of runs. Those that it made before are kept or set aside."""
-    stage = collect_stage(recipe, settings)
-
-    def work() -> Counts:
-        saved = stage.saved()
-        is_same_set = saved is not None and set(stage.changed_settings(saved)) <= _SIZES
-        return _store(recipe.data, *produce(), is_same_set=is_same_set)
-
-    return stage.run(work)
-
-
-def collect_stage(recipe: Recipe, settings: Mapping[str, object]) -> Stage:
-    data = recipe.data
+def collect_stage(recipe: Recipe) -> Stage:
+    data, environment = recipe.data, environment_for(recipe.tasks_to_collect())
+    settings = environment.collection(_player(recipe), (recipe.collect or Collect()).runs)
     # Other stages add to runs.jsonl, so it is current as long as it holds our runs.
     with RunTable(data.runs, Run) as stored:
         lost = _collected(data) - stored.keys()
@@ -112,30 +100,10 @@ def _collected(data: DataFolder) -> set[str]:
     return set(read_json(data.collected, RunIds).root) if data.collected.exists() else set()
 
 
-def _run_embedded(recipe: Recipe, size: Collect) -> list[Recording]:
-    tasks = draw_tasks(size.tasks, recipe.seed, collected_families(recipe))
-    attempts, tag = list(product(tasks, range(size.runs))), digest(recipe.generation())[:6]
-    tag += f".{source}" if (source := source_number(recipe)) else ""
-
-    async def run_all() -> list[Run]:
-        async with open_generator(recipe) as generator:
-            agent = Agent(generator, recipe.generator, recipe.generator.n)
-
-            async def run(attempt: tuple[Task, int]) -> Run:
-                task, number = attempt
-                run_id = f"{task.task_id}__{tag}-{number}"
-                return await agent.run(task, run_id, (recipe.seed, number))
-
-            return await map_with_bar("collect", run, attempts, recipe.generator.concurrency)
-
-    return [Recording(run, None, Counter()) for run in asyncio.run(run_all())]
-
-
-def _store(
-    data: DataFolder, recordings: Sequence[Recording], counts: Counts, *, is_same_set: bool
-) -> Counts:
+def _store(data: DataFolder, attempts: Attempts, *, is_same_set: bool) -> Counts:
     """Within one set, a run that is stored stays as it is: it may be edited or resampled."""
-    earlier, runs = _collected(data), {found.run.run_id: found.run for found in recordings}
+    runs = {each.run.run_id: each.run for task in attempts.tasks for each in task.attempts}
+    earlier = _collected(data)
     with edit_runs(data) as store:
         kept = {
             run_id
@@ -148,21 +116,21 @@ def _store(
         for run_id in earlier.union(runs) - kept:
             store.runs.pop(run_id, None)
             store.transcripts.pop(run_id, None)
-        for found in recordings:
-            if (run_id := found.run.run_id) not in kept:
-                store.runs[run_id] = found.run
-            if found.transcript and store.runs[run_id] == found.run:
-                store.transcripts[run_id] = found.transcript
+        store.runs.update((run_id, run) for run_id, run in runs.items() if run_id not in kept)
+        for transcript in attempts.transcripts:
+            if store.runs[transcript.run_id] == runs[transcript.run_id]:
+                store.transcripts[transcript.run_id] = transcript
     write_json(data.collected, RunIds(list(runs)))
+    endings = list(map(Ending.of, runs.values()))
     steps = [step for run in runs.values() for step in run.steps]
     return {
         "tasks": len({run.task_id for run in runs.values()}),
         "runs": len(runs),
-        "crashed_runs": sum(run.error is not None for run in runs.values()),
+        "crashed_runs": sum(ending.crashed for ending in endings),
         "steps": len(steps),
         "candidates": sum(len(step.candidates) for step in steps),
-        **counts,
-        "pass_at_1": fmean(run.reward == 1 for run in runs.values()),
+        **attempts.counts,
+        "pass_at_1": fmean(ending.passed for ending in endings),
     }
 
 

@@ -131,7 +131,7 @@ def _write(recipe: Recipe, provenance: Provenance, merge: bool) -> Counts:
             model_card(manifest, serve_command(recipe, Path(served), rank, kind)),
         )
         others = {
-            name_with_variant(recipe, other): recipe.checkpoints.export(other).resolve() / served
+            recipe.verifier.name_of(other): recipe.checkpoints.export(other).resolve() / served
             for other in recipe.train.variants
             if other != provenance.variant and recipe.checkpoints.adapter(other).exists()
         }
@@ -189,10 +189,6 @@ def write_vllm_copy(folder: Path, config: "PreTrainedConfig") -> str:
     }
     save_file(tensors, copy / WEIGHTS, metadata={"format": "pt"})
     return copy.name
-
-
-def name_with_variant(recipe: Recipe, variant: Variant) -> str:
-    return f"{recipe.verifier.model}-{variant}"
 
 
 def serve_command(

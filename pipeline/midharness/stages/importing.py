@@ -13,13 +13,13 @@ from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
 from midharness.core.records import Run, Step
 from midharness.recipe.recipe import Recipe
-from midharness.stages.run_store import RunStore, edit_runs
 from midharness.store.stage import Stage, StageResult
 from midharness.trajectories.discovery import read_runs
 from midharness.trajectories.failures import Unreadable
 from midharness.trajectories.first_reading import has_samples, is_first_reading
 from midharness.trajectories.records import Recording
 from midharness.trajectories.run_on import CLOSE
+from midharness.trajectories.run_store import RunStore, edit_runs
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from pydantic_core import to_jsonable_python
-
 from midharness.core.errors import ModelError
 from midharness.core.records import Failure, Judgment, Pair, Verdict
 from midharness.environments.embedded.families import TASKS_VERSION
 from midharness.judging.verdicts import REASONING_WORDS, parse_verdict
-from midharness.llm.sources import source_number
+from midharness.llm.sources import sampling_identity
 from midharness.recipe.recipe import Recipe
 from midharness.stages.judge_questions import Questions, only, spread_over_tasks
 from midharness.stages.pairs import MAKES_RUNS, paired_runs
@@ -107,8 +105,7 @@ def judgments_file(data: DataFolder) -> LabelFile:
 def judge_stage(recipe: Recipe) -> Stage:
     if recipe.teacher.kind == "execution":
         settings: dict[str, object] = {
-            **recipe.generation(),
-            "generator_source": source_number(recipe) if recipe.teacher.rollouts else None,
+            **sampling_identity(recipe.generator_spec()),
             "rollouts": recipe.teacher.rollouts,
             "tasks_version": TASKS_VERSION,
         }
@@ -166,13 +163,17 @@ def _execute(recipe: Recipe, pairs: Collection[Pair]) -> list[Judgment | Failure
     from midharness.environments.embedded.teacher import judge_by_execution
 
     states = only(pairs, chain.from_iterable(paired_runs(recipe.data)))
-    return judge_by_execution(recipe, states) if states else []
+    return (
+        judge_by_execution(recipe.generator_spec(), recipe.teacher.rollouts, states)
+        if states
+        else []
+    )
 
 
 def _executed_before(data: DataFolder, stage: Stage) -> Labelled:
     """A pair's id stands for its content, so its label holds while the settings do."""
     saved = stage.saved()
-    if saved is None or saved.settings != to_jsonable_python(stage.settings):
+    if saved is None or stage.changed_settings(saved):
         return {}
     failures = read_jsonl(data.failures, Failure) if data.failures.exists() else ()
     return {**{failure.pair_id: failure for failure in failures}, **judgments_file(data).read()}

@@ -17,13 +17,15 @@ from midharness.core.records import Run, State
 from midharness.llm.generator import open_generator
 from midharness.llm.model import Message, Model, PromptTooLong, Request
 from midharness.llm.sources import Source
-from midharness.recipe.recipe import Recipe, Resample
-from midharness.stages.run_store import RunStore, edit_runs
+from midharness.recipe.recipe import Recipe
+from midharness.recipe.sections import Resample
+from midharness.recipe.specs import GeneratorSpec
 from midharness.store.files import read_json, write_json
 from midharness.store.run_table import RunTable
 from midharness.store.stage import Counts, Stage, StageResult
 from midharness.trajectories.actions import ActionFormat, parse_action
 from midharness.trajectories.records import Transcript
+from midharness.trajectories.run_store import RunStore, edit_runs
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +37,9 @@ def resample(recipe: Recipe) -> StageResult:
         raise DataError(
             f"resample needs {recipe.data.runs}, which is missing. Run `midharness import` first."
         )
-    recipe = _with_kept_limit(recipe)
     stage = resample_stage(recipe)
     # Before the work, so that the limit also holds after an interruption.
-    write_json(_note(recipe, "limit"), recipe.resample)
+    write_json(_note(recipe, "limit"), _limit(recipe))
     result = stage.run(lambda: _resample(recipe))
     _unrecorded(recipe).unlink(missing_ok=True)
     return result
@@ -46,7 +47,7 @@ def resample(recipe: Recipe) -> StageResult:
 
 def needs_resampling(recipe: Recipe) -> bool:
     """Whether `resample` would ask the generator for anything, or has a record to write."""
-    recipe, data = _with_kept_limit(recipe), recipe.data
+    data = recipe.data
     if data.runs.exists() and _unrecorded(recipe).exists():
         return True
     if not (
@@ -66,20 +67,26 @@ def _note(recipe: Recipe, name: str) -> Path:
     return recipe.data.root / f"resample-{name}.json"
 
 
-def _with_kept_limit(recipe: Recipe) -> Recipe:
+def _limit(recipe: Recipe) -> Resample:
     """A recipe that says nothing about `max_states` has the one that was last used."""
     if "max_states" in recipe.resample.model_fields_set:
-        return recipe
+        return recipe.resample
     if _note(recipe, "limit").exists():
-        kept = read_json(_note(recipe, "limit"), Resample)
-    else:
-        saved = _stage(recipe).saved()
-        kept = Resample.model_validate(saved.settings.get("resample", {}) if saved else {})
-    return recipe.model_copy(update={"resample": kept})
+        return read_json(_note(recipe, "limit"), Resample)
+    saved = Stage("resample", recipe.data.stage_record("resample"), {}).saved()
+    return Resample.model_validate(saved.settings.get("resample", {}) if saved else {})
 
 
 def resample_stage(recipe: Recipe) -> Stage:
-    stage = _stage(_with_kept_limit(recipe))
+    # It rewrites its own input, so it is current for as long as that stays as it was left.
+    settings = {
+        "model": recipe.model,
+        "seed": recipe.seed,
+        "generator": recipe.generator.sampling(),
+        "resample": _limit(recipe),
+    }
+    outputs = [recipe.data.runs, recipe.data.transcripts]
+    stage = Stage("resample", recipe.data.stage_record("resample"), settings, outputs=outputs)
     _require_same_source(recipe, stage)
     return stage
 
@@ -96,7 +103,7 @@ def _require_same_source(recipe: Recipe, stage: Stage) -> None:
     if source and recipe.data.runs.exists():
         files = " and ".join(str(path) for path in (note, stage.record) if path.exists())
         source.require_kept_by(
-            recipe,
+            recipe.generator_spec(),
             f"The resampled candidates in {recipe.data.runs}",
             "To sample them again, import the trajectories into a new data_dir. "
             f"To go on with the stored ones, delete {files}.",
@@ -109,18 +116,6 @@ def _has_sampled(recipe: Recipe, counts: Counts) -> bool:
     return bool(
         counts.get("states_resampled") or (is_earlier_work and counts.get("states_already_full"))
     )
-
-
-def _stage(recipe: Recipe) -> Stage:
-    # It rewrites its own input, so it is current for as long as that stays as it was left.
-    settings = {
-        "model": recipe.model,
-        "seed": recipe.seed,
-        "generator": recipe.generator.sampling(),
-        "resample": recipe.resample,
-    }
-    outputs = [recipe.data.runs, recipe.data.transcripts]
-    return Stage("resample", recipe.data.stage_record("resample"), settings, outputs=outputs)
 
 
 @dataclass(frozen=True, order=True)
@@ -146,7 +141,7 @@ class _Plan:
 
 
 def _plan(store: RunStore, recipe: Recipe) -> _Plan:
-    n, cap = recipe.generator.n, recipe.resample.max_states
+    n, cap = recipe.generator.n, _limit(recipe).max_states
     counts: Counter[str] = Counter()
     by_task: dict[str, list[_Turn]] = defaultdict(list)
     for run_id, run in store.runs.items():
@@ -184,12 +179,12 @@ def _resample(recipe: Recipe) -> Counts:
         for run_id, group in groupby(sorted(sampled), key=lambda turn: turn.run_id):
             store.runs[run_id] = _extended(store.runs[run_id], {t.step: sampled[t] for t in group})
         if sampled:
-            write_json(_note(recipe, "source"), Source.of(recipe))
+            write_json(_note(recipe, "source"), Source.of(recipe.generator_spec()))
             _unrecorded(recipe).touch()
     if plan.fresh:
         log.info(
             "resample.max_states is %s, until you set another number or null.",
-            recipe.resample.max_states,
+            _limit(recipe).max_states,
         )
     if unusable := plan.counts["runs_without_a_transcript"]:
         log.warning(
@@ -210,10 +205,12 @@ async def _sample_rounds(
     recipe: Recipe, store: RunStore, plan: _Plan, turns: list[_Turn]
 ) -> dict[_Turn, list[str | None]]:
     """A state that is too long gives up its place under `max_states` to one in the next round."""
-    limit = recipe.generator.concurrency
-    async with open_generator(recipe) as model:
+    generator, limit = recipe.generator_spec(), recipe.generator.concurrency
+    async with open_generator(generator) as model:
         with progress_bar("resample", len(turns)) as bar:
-            replay = _Replay(recipe, store, model, bar, plan.counts)
+            replay = _Resampler(
+                generator, store, model, bar, plan.counts, bool(_limit(recipe).max_states)
+            )
             while turns:
                 await bounded_map(replay.sample, _stretches(turns, limit), limit)
                 plan.room -= sum(turn.samples < 2 and turn in replay.sampled for turn in turns)
@@ -230,12 +227,13 @@ def _stretches(turns: list[_Turn], workers: int) -> Iterator[list[_Turn]]:
 
 
 @dataclass
-class _Replay:
-    recipe: Recipe
+class _Resampler:
+    generator: GeneratorSpec
     store: RunStore
     model: Model
     bar: Bar
     counts: Counter[str]
+    is_limited: bool
     sampled: dict[_Turn, list[str | None]] = field(default_factory=dict)
     too_long_from: dict[str, int] = field(default_factory=dict)
 
@@ -250,13 +248,13 @@ class _Replay:
                 except PromptTooLong:
                     self.too_long_from[run_id] = turn.step
             self.counts["states_too_long"] += turn not in self.sampled
-            if turn in self.sampled or not self.recipe.resample.max_states:
+            if turn in self.sampled or not self.is_limited:
                 self.bar.advance()
 
     async def _candidates(
         self, turn: _Turn, state: State, transcript: Transcript
     ) -> list[str | None]:
-        settings = self.recipe.generator
+        settings = self.generator.settings
         line = settings.action_format == "line"
         action_format: ActionFormat = "line" if line else transcript.action_format
         recorded = transcript.messages[: transcript.turn_starts[turn.step]]
@@ -270,7 +268,7 @@ class _Replay:
             top_p=settings.top_p,
             max_tokens=settings.max_tokens,
             # With the number of samples so far, so that raising `n` draws new ones.
-            seed=seeded(self.recipe.seed, state.state_id, turn.samples).getrandbits(30),
+            seed=seeded(self.generator.seed, state.state_id, turn.samples).getrandbits(30),
         )
         samples = await self.model.sample(request)
         self.counts["cut_off_candidates"] += sum(not sample.finished for sample in samples)

@@ -17,7 +17,7 @@ from midharness.core.errors import RecipeError, first_problem
 from midharness.core.tracking import avoid_login_prompt
 from midharness.llm.weights import inference_options, load_config
 from midharness.recipe.loading import suggestion
-from midharness.recipe.recipe import Lora
+from midharness.recipe.train_settings import Lora
 from midharness.train.spec import TrainingSpec
 
 log = logging.getLogger(__name__)

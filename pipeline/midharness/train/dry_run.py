@@ -3,7 +3,6 @@
 import math
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from midharness.store.stage import Counts
 from midharness.train.arguments import trainer_arguments
@@ -38,9 +37,3 @@ def dry_run(spec: TrainingSpec) -> Counts:
         "tokens_a_pass": job.memory.pass_tokens,
         "estimated_peak_gib": job.memory.peak_bytes / 2**30,
     }
-
-
-def estimate(recipe: Any, variant: Any) -> Any:
-    from midharness.stages.train import estimate_variant
-
-    return estimate_variant(recipe, variant)

@@ -16,7 +16,7 @@ from transformers.modeling_utils import set_zero3_state
 from midharness.prefix.layout import TreeLayout
 from midharness.prefix.model import share_prefixes
 from midharness.prefix.tree import build_tree
-from midharness.recipe.recipe import Lora
+from midharness.recipe.train_settings import Lora
 from midharness.train.arguments import lora_config
 
 PROBE_TOKENS = 128

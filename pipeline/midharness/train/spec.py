@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from midharness.core.records import Variant
-from midharness.recipe.recipe import Train
+from midharness.recipe.train_settings import Train
 from midharness.store.folders import CheckpointFolder, DataFolder
 
 

@@ -25,12 +25,13 @@ class AsyncSelector:
     def __init__(self, recipe: Recipe | str | Path, *overrides: str) -> None:
         if isinstance(recipe, Recipe) and overrides:
             raise TypeError("Overrides apply to a recipe's name or file. Give one of those.")
-        self._recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe, overrides)
+        loaded = recipe if isinstance(recipe, Recipe) else load_recipe(recipe, overrides)
+        self._spec = loaded.verifier_spec()
         self._open = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        self._recipe = what_to_serve(self._recipe).recipe
-        self._verifier = await self._open.enter_async_context(open_verifier(self._recipe))
+        spec = what_to_serve(self._spec).spec
+        self._verifier = await self._open.enter_async_context(open_verifier(spec))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -45,7 +46,7 @@ class AsyncSelector:
         task = encodable(task)
         steps = (Step(command=command, observation=output) for command, output in history)
         state = reduce(State.after, steps, State.start(content_task_id(task), task))
-        return await self._verifier.choose(state, encodable(list(candidates)), self._recipe.seed)
+        return await self._verifier.choose(state, encodable(list(candidates)), self._spec.base.seed)
 
 
 class Selector:

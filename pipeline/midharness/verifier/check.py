@@ -8,10 +8,16 @@ from statistics import fmean
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.llm.model import VerifierModel, verifier_request
 from midharness.llm.server import ServerModel
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import VerifierSpec
 from midharness.recipe.templates import load_prompt_format
 from midharness.store.files import file_hash
-from midharness.store.manifests import MANIFEST, WEIGHTS, Manifest, Probe, exported_manifest
+from midharness.store.manifests import (
+    WEIGHTS,
+    Manifest,
+    Probe,
+    exported_manifest,
+    is_exported,
+)
 
 # Of the mean gap over the probes' tokens. docs/serving.md has what bfloat16 alone causes.
 TOLERANCE_NATS = 0.3
@@ -23,10 +29,10 @@ ProbeReplies = Sequence[dict[str, float]]
 """For each probe, the log-probabilities of the likeliest first tokens."""
 
 
-def trained_manifest(recipe: Recipe) -> Manifest | None:
+def trained_manifest(spec: VerifierSpec) -> Manifest | None:
     """Refuses a recipe that would ask the adapter what it was not trained to answer."""
-    settings = recipe.verifier
-    if not settings.check and not (recipe.checkpoints.export(settings.variant) / MANIFEST).exists():
+    settings = spec.settings
+    if not settings.check and not is_exported(spec.checkpoints, settings.variant):
         return None
     if settings.check and (not settings.compares_pairs or settings.thinking or settings.rubrics):
         raise RecipeError(
@@ -34,11 +40,11 @@ def trained_manifest(recipe: Recipe) -> Manifest | None:
             "Keep to those, or set verifier.kind to zero-shot."
         )
     try:
-        manifest = exported_manifest(recipe.checkpoints, settings.variant)
+        manifest = exported_manifest(spec.checkpoints, settings.variant)
     except DataError as error:
         advice = "To use the model without one, set verifier.kind to zero-shot."
         raise DataError(f"{error} {advice} {_UNCHECKED}") from None
-    ours, trained = load_prompt_format(recipe.prompt), manifest.prompt_format
+    ours, trained = load_prompt_format(spec.prompt), manifest.prompt_format
     if settings.check and ours != trained:
         difference = (
             "other prompt.templates"

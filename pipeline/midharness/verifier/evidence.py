@@ -1,7 +1,7 @@
 """Which adapter to serve, by what its evaluation found."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
@@ -9,11 +9,12 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from midharness.core.errors import MidharnessError, ModelError
 from midharness.core.estimates import MIN_TASKS, Estimate
+from midharness.core.figures import interval, points, score_change
 from midharness.core.records import Variant
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import VerifierSpec
 from midharness.recipe.verifier_settings import VerifierSettings
 from midharness.store.files import read_json
-from midharness.store.manifests import MANIFEST, exported_manifest
+from midharness.store.manifests import exported_manifest, is_exported
 
 
 class _Online(BaseModel):
@@ -43,39 +44,36 @@ class Evidence:
         return self.gain.mean > 0
 
     def __str__(self) -> str:
-        mean, low, high = (
-            value is not None and (f"{100 * value:+.1f}" if self.is_online else f"{value:+.2f}")
-            for _, value in self.gain
-        )
+        spell = points if self.is_online else score_change
         measure = "points of Pass@1 online" if self.is_online else "in the teacher's score offline"
-        interval = f" (95% interval {low} to {high})" if low and high else ""
-        return f"{mean} {measure}{interval} on {self.tasks:,} tasks"
+        span = "" if self.gain.low is None else f" (95% interval {interval(self.gain, spell)})"
+        return f"{spell(self.gain.mean)} {measure}{span} on {self.tasks:,} tasks"
 
 
 @dataclass(frozen=True)
 class Served:
-    recipe: Recipe
+    spec: VerifierSpec
     """With its variant settled."""
     why: str
 
     def __str__(self) -> str:
-        settings = self.recipe.verifier
+        settings = self.spec.settings
         if settings.mechanism == "first-runnable":
             return f"no verifier: {self.why}"
         kind = settings.variant if settings.compares_pairs else settings.mechanism
         return f"the {settings.kind} {kind} verifier: {self.why}"
 
 
-def what_to_serve(recipe: Recipe) -> Served:
+def what_to_serve(spec: VerifierSpec) -> Served:
     """The variant that the recipe names, or else the best. Raises if none of them helps."""
-    settings = recipe.verifier
+    settings = spec.settings
     if settings.kind != "distilled" or not settings.compares_pairs:
-        return Served(recipe, "the recipe asks for that")
-    found = {v: _evidence(recipe, v) for v in get_args(Variant) if _can_serve(recipe, v)}
+        return Served(spec, "the recipe asks for that")
+    found = {v: _evidence(spec, v) for v in get_args(Variant) if _can_serve(spec, v)}
     if "variant" in settings.model_fields_set or not found:
         evidence = found.get(settings.variant)
         verdict = f", though it scored {evidence}" if evidence and not evidence.helps else ""
-        return Served(recipe, f"the recipe {'names it' if found else 'has no export'}{verdict}")
+        return Served(spec, f"the recipe {'names it' if found else 'has no export'}{verdict}")
     helping = {variant: e for variant, e in found.items() if e and e.helps}
     if helping:
         best = max(helping, key=lambda v: (helping[v].is_online, helping[v].gain.mean))
@@ -85,36 +83,36 @@ def what_to_serve(recipe: Recipe) -> Served:
     else:
         scores = "; ".join(f"{variant} scored {evidence}" for variant, evidence in found.items())
         raise ModelError(
-            f"No adapter in {recipe.checkpoint_dir} chose better than no verifier: {scores}. Train "
+            f"No adapter in {spec.checkpoints.root} chose better than no verifier: {scores}. Train "
             f"on more labels, or serve one anyway with --set verifier.variant={next(iter(found))}."
         )
     others = "".join(f"; {v} scored {e}" for v, e in found.items() if e and v != best)
     verifier = settings.model_copy(update={"variant": best})
-    return Served(recipe.model_copy(update={"verifier": verifier}), why + others)
+    return Served(replace(spec, settings=verifier), why + others)
 
 
-def _can_serve(recipe: Recipe, variant: Variant) -> bool:
+def _can_serve(spec: VerifierSpec, variant: Variant) -> bool:
     with suppress(ValidationError):
-        VerifierSettings.model_validate({**dict(recipe.verifier), "variant": variant})
-        return (recipe.checkpoints.export(variant) / MANIFEST).exists()
+        VerifierSettings.model_validate({**dict(spec.settings), "variant": variant})
+        return is_exported(spec.checkpoints, variant)
     return False
 
 
-def _evidence(recipe: Recipe, variant: Variant) -> Evidence | None:
+def _evidence(spec: VerifierSpec, variant: Variant) -> Evidence | None:
     """Online before offline, and only of the adapter that is exported now."""
-    adapter = exported_manifest(recipe.checkpoints, variant).adapter_sha256
-    choosers = ["adaptive"] * (recipe.verifier.mechanism == "adaptive") + ["distilled"]
-    online = [recipe.data.online(f"{c}-{variant}").result for c in choosers]
-    for path in filter(Path.exists, [*online, recipe.data.offline(variant).result]):
+    adapter = exported_manifest(spec.checkpoints, variant).adapter_sha256
+    choosers = ["adaptive"] * (spec.settings.mechanism == "adaptive") + ["distilled"]
+    online = [spec.data.online(f"{c}-{variant}").result for c in choosers]
+    for path in filter(Path.exists, [*online, spec.data.offline(variant).result]):
         result = read_json(path, _Online) if path in online else read_json(path, _Offline)
         if result.adapter_sha256 == adapter and result.gain and result.tasks >= MIN_TASKS:
             return Evidence(path in online, result.gain, result.tasks)
     return None
 
 
-def serving_line(recipe: Recipe) -> str:
+def serving_line(spec: VerifierSpec) -> str:
     """For a summary of what `serve` would do."""
     try:
-        return f"`serve` takes {what_to_serve(recipe)}."
+        return f"`serve` takes {what_to_serve(spec)}."
     except MidharnessError as refusal:
         return f"`serve` refuses to start. {refusal}"

@@ -1,52 +1,55 @@
-"""The recipe as one measurement needs it, and what shapes that verifier's answers."""
+"""What shapes a verifier's answers, so that one's saved work never passes for another's."""
 
-from collections.abc import Mapping
-
-from pydantic import ValidationError
+from typing import Any
 
 from midharness.core.addresses import plain_address
-from midharness.core.errors import RecipeError, first_problem
-from midharness.environments.harbor.shaping import verifier_settings
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import VerifierSpec
+from midharness.recipe.teacher_settings import Price
 from midharness.recipe.templates import load_prompt_format
-from midharness.recipe.verifier_settings import VerifierSettings
 from midharness.store.manifests import adapter_hash
+from midharness.teacher.prices import listed_price
 
-_OF_ONE_MODEL = {"base_url", "api_key_env", "model", "max_tokens"}
-
-
-def with_verifier(recipe: Recipe, keys: Mapping[str, object]) -> Recipe:
-    """A frontier model is reached, and paid, only if `keys` ask for one."""
-    kinds = recipe.verifier.kind, keys["kind"]
-    # A distilled verifier's own server may hold merged weights, which are not the zero-shot model.
-    is_merged = kinds == ("distilled", "zero-shot") and recipe.verifier.base_url
-    same_model = kinds.count("frontier") != 1
-    left_out = (
-        _OF_ONE_MODEL if not same_model else {"base_url", "api_key_env"} if is_merged else None
-    )
-    given = recipe.verifier.model_dump(exclude_unset=True, exclude=left_out)
-    try:
-        settings = VerifierSettings.model_validate({**given, **keys})
-    except ValidationError as error:
-        raise RecipeError(f"Cannot use the verifier section: {first_problem(error)}.") from None
-    return recipe.model_copy(update={"verifier": settings})
+_PLUMBING = {
+    "base_url",
+    "api_key_env",
+    "check",
+    "price",
+    "warm_cache",
+    "concurrency",
+    "timeout_seconds",
+}
 
 
-def verifier_identity(recipe: Recipe) -> dict[str, object]:
-    settings = recipe.verifier
+def shaping_settings(spec: VerifierSpec) -> dict[str, Any]:
+    settings = spec.settings
+    unused = set() if settings.mechanism == "adaptive" else {"first_samples"}
+    return {
+        "verifier": settings.model_dump(exclude=_PLUMBING | unused),
+        "teacher": spec.teacher.model if settings.kind == "frontier" else None,
+    }
+
+
+def verifier_identity(spec: VerifierSpec) -> dict[str, object]:
+    settings = spec.settings
     # The start-up check proves that any server has the same adapter. Nothing else is proved.
     is_unproved = settings.kind == "zero-shot" or (
         settings.kind == "distilled" and not settings.check
     )
+    url = settings.base_url if is_unproved else None
     return {
-        **(
-            {"server": plain_address(settings.base_url)}
-            if is_unproved and settings.base_url
-            else {}
-        ),
-        **verifier_settings(recipe),
-        "prompt": load_prompt_format(recipe.prompt).model_dump(),
-        "adapter": adapter_hash(recipe.checkpoints, recipe.verifier.variant)
-        if recipe.verifier.kind == "distilled"
-        else None,
+        **({"server": plain_address(url)} if url else {}),
+        **shaping_settings(spec),
+        "prompt": load_prompt_format(spec.prompt).model_dump(),
+        "adapter": adapter_of(spec),
     }
+
+
+def adapter_of(spec: VerifierSpec) -> str | None:
+    is_distilled = spec.settings.kind == "distilled"
+    return adapter_hash(spec.checkpoints, spec.settings.variant) if is_distilled else None
+
+
+def frontier_price(spec: VerifierSpec) -> Price | None:
+    model = spec.server.model if spec.server else ""
+    teachers = spec.teacher.price if model == spec.teacher.model else None
+    return spec.settings.price or teachers or listed_price(model)

@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 
 from midharness.judging.calls import Call, outage_in
-from midharness.serve.proxy import VERIFIER_CRASHED, VERIFIER_TIMED_OUT
 
 
 def verifier_outage(calls: Sequence[Call], fallback: str | None) -> str | None:
     """The cause, if a step's choice says nothing about the verifier."""
     return fallback if fallback in (VERIFIER_CRASHED, VERIFIER_TIMED_OUT) else outage_in(calls)
+
+
+VERIFIER_CRASHED = "the verifier failed"
+
+
+VERIFIER_TIMED_OUT = "the verifier took longer than verifier.step_seconds"

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from midharness.core.records import Variant
-from midharness.environments.harbor.collect import jobs_folder
 from midharness.recipe.recipe import Recipe
 from midharness.store.stage import Stage
 
 
 def trials(recipe: Recipe, stage: Stage) -> str | None:
-    found = _since(stage, jobs_folder(recipe).glob("*/job-*/*/result.json"))
+    found = _since(stage, recipe.data.harbor.glob("*/job-*/*/result.json"))
     return f"Harbor has ended {len(found):,} trials" if found else None
 
 

@@ -6,13 +6,13 @@ import os
 import pytest
 
 from midharness.core.errors import ModelError
-from midharness.environments.harbor.collect import collect_with_harbor
 from midharness.judging.gold import BranchedState
 from midharness.recipe.gold_settings import Gold
+from midharness.stages.branch import branch
+from midharness.stages.collect import collect
 from midharness.stages.pairs import pairs
 from midharness.store.files import read_jsonl
 from midharness.store.label_file import read_judgments
-from midharness.workflow.order import branch_anywhere
 from tests.support.scripted_generator import REASONING, SUBMIT
 
 PREPARE = "echo apple > /app/draft.txt; date"
@@ -22,7 +22,7 @@ RANDOM = "mv draft.txt word.txt; cat /proc/sys/kernel/random/uuid"
 def collected(recipe, **gold):
     generator = recipe.generator.model_copy(update={"n": 3})
     recipe = recipe.model_copy(update={"generator": generator, "gold": Gold(rollouts=2, **gold)})
-    collect_with_harbor(recipe)
+    collect(recipe)
     pairs(recipe)
     return recipe
 
@@ -50,12 +50,12 @@ def test_terminus_branches_survive_an_outage_and_a_diverging_state_is_dropped(
 
     generator.before_step = break_in_the_second_job
     with pytest.raises(ModelError, match="is not working"):
-        branch_anywhere(recipe)
+        branch(recipe)
     assert not files.branches.exists()
 
     generator.refusal, generator.before_step = None, lambda word, turn: None
     generator.requests.clear()
-    counts = branch_anywhere(recipe).counts
+    counts = branch(recipe).counts
 
     # The second state passes only if its history really ran again, at another time of day.
     assert outcomes(recipe) == {PREPARE: [(2, 2), (0, 2)], RANDOM: [(2, 2), (0, 2)]}
@@ -67,7 +67,7 @@ def test_terminus_branches_survive_an_outage_and_a_diverging_state_is_dropped(
     assert all("2/2" in label.reasoning for label in read_judgments(files.labels).values())
     assert {body["n"] for body in generator.requests} == {1}
     assert REASONING not in files.branches.read_text() + files.labels.read_text()
-    assert branch_anywhere(recipe).seconds is None
+    assert branch(recipe).seconds is None
 
 
 def test_vanillux2_rolls_out_once_after_a_candidate_that_ends_the_task(
@@ -78,11 +78,11 @@ def test_vanillux2_rolls_out_once_after_a_candidate_that_ends_the_task(
     generator.script = lambda word: [PREPARE, RANDOM]
     settings = {"agent": "vanillux2", "python_path": [checkout], "program": installed("harbor")}
     recipe = collected(recipe_with(task_names=["apple"], **settings))
-    assert branch_anywhere(recipe).counts["states_dropped_diverged"] == 1
+    assert branch(recipe).counts["states_dropped_diverged"] == 1
 
     generator.requests.clear()
     tolerant = Gold(rollouts=2, ignore=["[0-9a-f-]{36}"])
-    counts = branch_anywhere(recipe.model_copy(update={"gold": tolerant})).counts
+    counts = branch(recipe.model_copy(update={"gold": tolerant})).counts
 
     assert outcomes(recipe) == {
         PREPARE: [(2, 2), (0, 2)],

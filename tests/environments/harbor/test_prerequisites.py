@@ -6,17 +6,18 @@ import pytest
 from pydantic import ValidationError
 
 from midharness.core.errors import ModelError, RecipeError
-from midharness.environments.harbor.collect import collect_with_harbor
 from midharness.environments.harbor.installation import HarborError, find_harbor
 from midharness.environments.harbor.prerequisites import check_environment, check_generator
-from midharness.environments.harbor.shaping import trial_settings
 from midharness.environments.harbor.tasks import choose_tasks
+from midharness.environments.harbor.trial_folder import trial_settings
+from midharness.environments.interface import Player
 from midharness.recipe.harbor_settings import Harbor
+from midharness.stages.collect import collect
 
 
 def test_a_missing_harbor_comes_with_its_install_command(recipe_with, tmp_path):
     with pytest.raises(HarborError, match=r"Found no program.*uv tool install"):
-        collect_with_harbor(recipe_with(program=str(tmp_path / "harbor")))
+        collect(recipe_with(program=str(tmp_path / "harbor")))
 
 
 def test_another_release_of_harbor_is_refused(recipe_with, tmp_path):
@@ -27,20 +28,20 @@ def test_another_release_of_harbor_is_refused(recipe_with, tmp_path):
     (tmp_path / "harbor-0.6.6.dist-info/METADATA").write_text("Name: harbor\nVersion: 0.6.6\n")
 
     with pytest.raises(HarborError, match=r"is Harbor 0\.6\.6, and midharness needs Harbor 0\.26"):
-        collect_with_harbor(recipe_with(program=str(program), python_path=[tmp_path]))
+        collect(recipe_with(program=str(program), python_path=[tmp_path]))
 
 
 def test_a_server_with_another_model_is_refused(recipe_with):
     recipe = recipe_with().model_copy(update={"model": "org/other"})
 
     with pytest.raises(ModelError, match=r"serves org/scripted, not org/other.*generator\.model"):
-        asyncio.run(check_generator(recipe, recipe.collect.harbor))
+        asyncio.run(check_generator(recipe.generator_spec(), recipe.collect.harbor))
 
 
 def test_a_missing_container_engine_is_named(recipe_with, installed, monkeypatch, tmp_path):
     recipe = recipe_with(environment="docker", program=installed("harbor"))
     monkeypatch.setenv("PATH", str(tmp_path))
-    harbor = find_harbor(recipe, recipe.collect.harbor)
+    harbor = find_harbor(recipe.collect.harbor)
 
     with pytest.raises(HarborError, match="the docker environment: Docker is not installed"):
         asyncio.run(check_environment(harbor, recipe.collect.harbor))
@@ -49,7 +50,7 @@ def test_a_missing_container_engine_is_named(recipe_with, installed, monkeypatch
 def test_tasks_are_drawn_by_the_stated_rule_or_named(recipe_with, installed, tmp_path):
     def choose(count, **settings):
         recipe = recipe_with(program=installed("harbor"), **settings)
-        harbor = find_harbor(recipe, recipe.collect.harbor)
+        harbor = find_harbor(recipe.collect.harbor)
         tasks = asyncio.run(choose_tasks(harbor, recipe.collect.harbor, count, 7, tmp_path))
         return [task.task_id.removeprefix("test/") for task in tasks]
 
@@ -73,7 +74,8 @@ def test_options_that_would_put_a_key_in_the_job_folder_are_refused():
 def test_only_settings_that_shape_a_trial_start_new_trials(recipe_with):
     def shaping(**settings):
         recipe = recipe_with(**settings)
-        return trial_settings(recipe, recipe.collect.harbor)
+        player = Player(recipe.generator_spec(), verifier=recipe.collecting_verifier())
+        return trial_settings(player, recipe.collect.harbor)
 
     assert shaping(tasks=9, runs=5, concurrency=1, exclude=["plum"]) == shaping()
     assert shaping(max_steps=2) != shaping() != shaping(verify=True)

@@ -15,21 +15,21 @@ import pytest
 
 from midharness.core.errors import ModelError
 from midharness.core.records import Run
-from midharness.environments.harbor.collect import collect_with_harbor
 from midharness.environments.harbor.installation import HarborError
 from midharness.environments.harbor.trials import ended_trials
-from midharness.serve.server import running_proxy
+from midharness.stages.collect import collect
 from midharness.stages.pairs import pairs
 from midharness.store.files import read_jsonl
 from midharness.trajectories.recorded.runs import read_recorded
+from tests.support.model_server import proxy_of
 from tests.support.scripted_generator import MODEL, REASONING, SUBMIT
 
 COLLECT = """
 import signal, sys
 from midharness.recipe.recipe import Recipe
-from midharness.environments.harbor.collect import collect_with_harbor
+from midharness.stages.collect import collect
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
-collect_with_harbor(Recipe.model_validate_json(sys.argv[1]))
+collect(Recipe.model_validate_json(sys.argv[1]))
 """
 KEY = "sk-test-not-for-job-folders"
 OTHERS = ("echo other 0", "echo other 1")
@@ -97,12 +97,12 @@ def test_terminus_collection_survives_a_kill_and_an_outage(
     # The generator goes out of order at the next step.
     generator.before_step = lambda word, turn: setattr(generator, "refusal", 401)
     with pytest.raises(ModelError, match="is not working"):
-        collect_with_harbor(recipe)
+        collect(recipe)
     assert not recipe.data.runs.exists()
 
     generator.refusal, generator.before_step = None, lambda word, turn: None
     generator.requests.clear()
-    result = collect_with_harbor(recipe)
+    result = collect(recipe)
 
     runs = stored(recipe)
     assert Counter((run.task_id, run.reward, run.error) for run in runs) == {
@@ -128,7 +128,7 @@ def test_terminus_collection_survives_a_kill_and_an_outage(
 
     assert pairs(recipe).counts["pairs"] >= 12
     generator.refusal = 503
-    assert collect_with_harbor(recipe).seconds is None
+    assert collect(recipe).seconds is None
 
 
 def test_ctrl_c_returns_only_when_harbor_has_stopped(recipe_with, generator, installed):
@@ -155,7 +155,7 @@ def test_nothing_is_stored_when_no_trial_reaches_a_first_step(recipe_with, insta
     recipe = recipe_with(task_names=["unbuildable"], program=installed("harbor"))
 
     with pytest.raises(HarborError, match="None of the 1 trials got as far as a first step"):
-        collect_with_harbor(recipe)
+        collect(recipe)
 
     [trial] = ended_trials(*recipe.data_dir.glob("harbor/*/job-*/"))
     assert not trial.finished and not recipe.data.runs.exists()
@@ -183,7 +183,7 @@ def test_vanillux2_outlives_a_slow_command_and_a_small_thread_pool(
     generator.before_step = lambda word, turn: turn or together.wait()
     generator.script = lambda word: ["sleep 30", f"echo {word} > /app/word.txt"]
 
-    result = collect_with_harbor(recipe)
+    result = collect(recipe)
 
     assert result.counts["pass_at_1"] == 1 and not together.broken
     assert result.counts["observations_from_trajectories"] == agents
@@ -216,7 +216,7 @@ def test_mini_swe_agent_runs_through_the_proxy(make_recipe, generator, installed
     }
 
     async def run():
-        async with running_proxy(recipe, record=tmp_path / "record") as url:
+        async with proxy_of(recipe, record=tmp_path / "record") as url:
             variables["OPENAI_API_BASE"] = f"{url}/runs/mini/v1"
             await asyncio.to_thread(
                 subprocess.run, command, cwd=tmp_path, env=variables, timeout=120, check=True
@@ -236,6 +236,6 @@ def test_vanillux2_without_its_code_is_named_before_any_work(recipe_with, instal
     recipe = recipe_with(agent="vanillux2", program=installed("harbor"))
 
     with pytest.raises(HarborError, match=r"(?s)No module named 'Vanillux2Agent'.*git clone"):
-        collect_with_harbor(recipe)
+        collect(recipe)
 
     assert not list(recipe.data_dir.glob("harbor/*/job-*"))

@@ -12,7 +12,7 @@ from midharness.environments.embedded.tasks import Task
 from midharness.judging.mechanisms.adaptive import sample_lazily
 from midharness.judging.pairing import distinct_valid
 from midharness.llm.model import Model, Request
-from midharness.recipe.recipe import GeneratorSettings
+from midharness.recipe.sections import GeneratorSettings
 from midharness.trajectories.actions import parse_action
 
 Chooser = Callable[[State, Sequence[str | None]], Awaitable[int]]

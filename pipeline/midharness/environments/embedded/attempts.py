@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from pathlib import Path
 
 from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import ModelError
@@ -12,26 +12,20 @@ from midharness.core.ids import digest
 from midharness.core.records import Run, State
 from midharness.environments.embedded.agent import Agent
 from midharness.environments.embedded.branching import oracle
-from midharness.environments.embedded.families import TASKS_VERSION
 from midharness.environments.embedded.tasks import Task
-from midharness.environments.interface import Attempt, AttemptedTask, Retry
+from midharness.environments.interface import Attempt, AttemptedTask, Player, Retry, Tournament
+from midharness.environments.task_labels import bundled_labels
 from midharness.judging.mechanisms.tournament import Selection, first_runnable, majority
 from midharness.llm.generator import open_generator
 from midharness.llm.metering import Metered
 from midharness.llm.model import Model, PromptTooLong
-from midharness.recipe.eval_settings import OnlineSetting
-from midharness.recipe.gold_settings import Gold
-from midharness.recipe.recipe import Recipe
 from midharness.store.journal import Journal
 from midharness.verifier.choosing import Verifier
-from midharness.verifier.opening import open_verifier, shared_model
 from midharness.verifier.outages import verifier_outage
-from midharness_eval.online.task_labels import bundled_labels
-from midharness_eval.results import Tournament
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Start:
     task: Task
     run_id: str
     seed: object
@@ -39,22 +33,20 @@ class _Plan:
 
 
 @dataclass(frozen=True)
-class EmbeddedArena:
-    recipe: Recipe
-    setting: OnlineSetting
-    identity: object
-    """Whatever shapes an attempt. Settings that agree in it share their attempts."""
-    tasks: Sequence[Task]
+class Arena:
+    player: Player
+    tag: str
+    """Names the player in the ids of its runs."""
+    folder: Path | None
+    """Where finished attempts are kept."""
 
-    def __call__(self, runs: int, retry: Retry | None = None) -> list[AttemptedTask]:
-        plans = [[self._plan(task, n, retry) for n in range(runs)] for task in self.tasks]
-        folder = self.recipe.data.eval_work / f"{self.setting.chooser}-{self._tag}"
-        own = self.recipe.model_copy(update={"data_dir": folder, "round": 1})
-        sampling = self.recipe if self.recipe.eval.reuse_samples else own
-        with Journal(folder / "attempts.jsonl", Attempt) as journal:
-            done = {attempt.run.run_id: attempt for attempt in journal}
+    def attempt(self, tasks: Sequence[Task], runs: int, retry: Retry | None) -> list[AttemptedTask]:
+        plans = [[self._plan(task, n, retry) for n in range(runs)] for task in tasks]
+        kept = Journal(self.folder / "attempts.jsonl", Attempt) if self.folder else nullcontext()
+        with kept as journal:
+            done = {attempt.run.run_id: attempt for attempt in journal or ()}
             if waiting := [plan for row in plans for plan in row if plan.run_id not in done]:
-                new = asyncio.run(self._play(waiting, sampling, journal))
+                new = asyncio.run(self._play(waiting, journal))
                 done |= {attempt.run.run_id: attempt for attempt in new}
         return [
             AttemptedTask(
@@ -63,39 +55,39 @@ class EmbeddedArena:
                 bundled_labels(task.task_id),
                 [done[plan.run_id] for plan in row],
             )
-            for task, row in zip(self.tasks, plans, strict=True)
+            for task, row in zip(tasks, plans, strict=True)
         ]
 
-    @cached_property
-    def _tag(self) -> str:
-        return digest(self.identity, TASKS_VERSION, self.recipe.eval.reuse_samples)[:8]
-
-    def _plan(self, task: Task, number: int, retry: Retry | None) -> _Plan:
-        seed, name = self.recipe.seed, f"{task.task_id}__{self._tag}"
+    def _plan(self, task: Task, number: int, retry: Retry | None) -> _Start:
+        seed, name = self.player.generator.seed, f"{task.task_id}__{self.tag}"
         if retry is None:
-            return _Plan(task, f"{name}-{number}", (seed, number), "")
+            return _Start(task, f"{name}-{number}", (seed, number), "")
         notes = retry.notes[task.instruction]
-        return _Plan(task, f"{name}-{retry.name}-{digest(notes)[:6]}", (seed, retry.name), notes)
+        return _Start(task, f"{name}-{retry.name}-{digest(notes)[:6]}", (seed, retry.name), notes)
 
     async def _play(
-        self, plans: Sequence[_Plan], sampling: Recipe, journal: Journal[Attempt]
+        self, plans: Sequence[_Start], journal: Journal[Attempt] | None
     ) -> list[Attempt]:
-        recipe, verifier = self.recipe, None
+        spec, verifier, local = self.player.generator, None, None
         async with AsyncExitStack() as stack:
-            if self.setting.verifier:
-                verifier = await stack.enter_async_context(open_verifier(recipe))
-            local = shared_model(recipe, verifier) if verifier else None
-            generator = await stack.enter_async_context(open_generator(sampling, local))
+            if self.player.verifier:
+                # It imports the servers' libraries, which a player without a verifier is spared.
+                from midharness.verifier.opening import open_verifier, shared_model
 
-            async def play(plan: _Plan) -> Attempt:
+                verifier = await stack.enter_async_context(open_verifier(self.player.verifier))
+                local = shared_model(spec, verifier)
+            generator = await stack.enter_async_context(open_generator(spec, local))
+
+            async def play(plan: _Start) -> Attempt:
                 attempt = await self._attempt(plan, generator, verifier)
-                journal.append(attempt)
+                if journal:
+                    journal.append(attempt)
                 return attempt
 
-            doing = f"running {self.setting.name}"
-            return await map_with_bar(doing, play, plans, recipe.generator.concurrency)
+            doing = f"running {self.player.chooser}"
+            return await map_with_bar(doing, play, plans, spec.settings.concurrency)
 
-    async def _attempt(self, plan: _Plan, generator: Model, verifier: Verifier | None) -> Attempt:
+    async def _attempt(self, plan: _Start, generator: Model, verifier: Verifier | None) -> Attempt:
         meter, task, steps = Metered(generator), plan.task, list[Tournament]()
 
         async def choose(state: State, candidates: Sequence[str | None]) -> int:
@@ -115,8 +107,8 @@ class EmbeddedArena:
             )
             return selection.chosen
 
-        settings = self.recipe.generator
-        first_draw = self.recipe.verifier.first_draw(settings.n) if verifier else None
+        settings = self.player.generator.settings
+        first_draw = verifier.settings.first_draw(settings.n) if verifier else None
         agent = Agent(meter, settings, settings.n, choose, plan.notes, first_draw)
         try:
             run = await agent.run(task, plan.run_id, plan.seed)
@@ -136,15 +128,15 @@ class EmbeddedArena:
         state: State,
         candidates: Sequence[str | None],
     ) -> Selection:
-        recipe = self.recipe
-        if self.setting.chooser == "oracle":
-            agent, gold = Agent(generator, recipe.generator, n=1), recipe.gold or Gold()
-            chosen = await oracle(agent, task, state, candidates, gold.rollouts, recipe.seed)
+        spec = self.player.generator
+        if self.player.chooser == "oracle":
+            agent = Agent(generator, spec.settings, n=1)
+            chosen = await oracle(agent, task, state, candidates, self.player.rollouts, spec.seed)
             return Selection(chosen, {})
         if verifier is None:
-            is_vote = self.setting.chooser == "majority"
+            is_vote = self.player.chooser == "majority"
             return majority(candidates) if is_vote else first_runnable(candidates)
-        selection = await verifier.choose(state, candidates, recipe.seed)
+        selection = await verifier.choose(state, candidates, spec.seed)
         if cause := verifier_outage(selection.calls, selection.fallback):
             raise ModelError(f"{cause} Finished runs are kept, and this one is not scored.")
         return selection

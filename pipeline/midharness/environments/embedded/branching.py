@@ -1,14 +1,22 @@
 """Trying candidates out: each runs in its own fork of the shell, and the generator finishes."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
+from midharness.core.concurrency import map_with_bar
 from midharness.core.records import State, Step
 from midharness.environments.embedded.agent import Agent, first_valid
 from midharness.environments.embedded.shell import Shell
 from midharness.environments.embedded.tasks import Grade, Task, load_task
 from midharness.judging.gold import Branch
+from midharness.llm.generator import open_generator
+from midharness.recipe.specs import GeneratorSpec
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
 
 
 @dataclass(frozen=True)
@@ -75,10 +83,26 @@ async def oracle(
     commands = [command for command in candidates if command is not None]
     if len(set(commands)) < 2:
         return await first_valid(state, candidates)
-    trials = await try_candidates(agent, task, state, commands, rollouts, seed)
+    tryouts = await try_candidates(agent, task, state, commands, rollouts, seed)
 
     def merit(command: str) -> tuple[float, bool, float]:
-        trial = trials[command]
-        return trial.branch.value, not trial.outcome.damaged, trial.progress
+        tryout = tryouts[command]
+        return tryout.branch.value, not tryout.outcome.damaged, tryout.progress
 
-    return candidates.index(max(trials, key=merit))
+    return candidates.index(max(tryouts, key=merit))
+
+
+def with_base_agent(
+    generator: GeneratorSpec,
+    doing: str,
+    work: Callable[[Agent, Item], Awaitable[Done]],
+    items: Sequence[Item],
+) -> list[Done]:
+    """Every rollout's samples are saved, so after a kill only the shell runs again."""
+
+    async def work_on_all() -> list[Done]:
+        async with open_generator(generator) as model:
+            each = partial(work, Agent(model, generator.settings, n=1))
+            return await map_with_bar(doing, each, items, generator.settings.concurrency)
+
+    return asyncio.run(work_on_all())

@@ -9,7 +9,7 @@ from midharness.core.ids import digest, seeded
 from midharness.environments.embedded.families import FAMILIES
 from midharness.environments.embedded.tasks import FIRST_NUMBER, Task, load_task
 from midharness.recipe.loading import suggestion
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import TaskSet
 
 # After this many misses in a row, a family has no new task left.
 _PATIENCE = 1_000
@@ -17,8 +17,8 @@ _PATIENCE = 1_000
 Purpose = Literal["collect", "evaluate"]
 
 
-def collected_families(recipe: Recipe) -> list[str]:
-    asked, unseen = recipe.collect and recipe.collect.families, recipe.eval.unseen_families
+def families_in(tasks: TaskSet) -> list[str]:
+    asked, unseen = tasks.families, tasks.unseen_families
     for key, names in ("collect.families", asked or ()), ("eval.unseen_families", unseen):
         for name in names:
             if name not in FAMILIES:

@@ -1,37 +1,35 @@
 """A teacher that needs no model of its own: it runs each candidate, and scores what happened."""
 
-import asyncio
 from collections.abc import Sequence
-from functools import partial
+from itertools import chain
 
-from midharness.core.concurrency import map_with_bar
 from midharness.core.errors import DataError
 from midharness.core.records import Failure, Judgment, Winner
 from midharness.environments.embedded.agent import Agent
-from midharness.environments.embedded.branching import Tryout, task_of, try_candidates
+from midharness.environments.embedded.branching import (
+    Tryout,
+    task_of,
+    try_candidates,
+    with_base_agent,
+)
 from midharness.judging.gold import values_beyond_noise
 from midharness.judging.pairing import PairedState
-from midharness.llm.generator import open_generator
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import GeneratorSpec
 
 
-def judge_by_execution(recipe: Recipe, states: Sequence[PairedState]) -> list[Judgment | Failure]:
+def judge_by_execution(
+    generator: GeneratorSpec, rollouts: int, states: Sequence[PairedState]
+) -> list[Judgment | Failure]:
     if states and not any(task_of(paired.state) for paired in states):
         raise DataError(
-            f"The execution teacher runs bundled tasks only, and {recipe.data.runs} has none. "
+            f"The execution teacher runs bundled tasks only, and {generator.data.runs} has none. "
             "Set teacher.kind to openai."
         )
-    return asyncio.run(_judge_all(recipe, states))
 
+    async def judge(agent: Agent, paired: PairedState) -> Sequence[Judgment | Failure]:
+        return await judge_state(paired, agent, rollouts, generator.seed)
 
-async def _judge_all(recipe: Recipe, states: Sequence[PairedState]) -> list[Judgment | Failure]:
-    async with open_generator(recipe) as generator:
-        agent = Agent(generator, recipe.generator, n=1)
-        judge = partial(
-            judge_state, agent=agent, rollouts=recipe.teacher.rollouts, seed=recipe.seed
-        )
-        judged = await map_with_bar("judge", judge, states, recipe.generator.concurrency)
-    return [result for results in judged for result in results]
+    return [*chain.from_iterable(with_base_agent(generator, "judge", judge, states))]
 
 
 async def judge_state(
@@ -41,9 +39,9 @@ async def judge_state(
     if task is None:
         return [Failure(pair_id=pair.pair_id, cause="not_a_bundled_task") for pair in paired.pairs]
     commands = [command for pair in paired.pairs for command in paired.commands(pair)]
-    trials = await try_candidates(agent, task, paired.state, commands, rollouts, seed)
+    tryouts = await try_candidates(agent, task, paired.state, commands, rollouts, seed)
     return [
-        _judgment(pair.pair_id, *(trials[command] for command in paired.commands(pair)))
+        _judgment(pair.pair_id, *(tryouts[command] for command in paired.commands(pair)))
         for pair in paired.pairs
     ]
 
@@ -57,17 +55,17 @@ def _judgment(pair_id: str, a: Tryout, b: Tryout) -> Judgment:
     )
 
 
-def _score(trial: Tryout, value: float) -> int:
+def _score(tryout: Tryout, value: float) -> int:
     """1 for damage, 2 for no progress and 10 for sure success."""
-    if trial.outcome.damaged:
+    if tryout.outcome.damaged:
         return 1
-    return 10 if value == 1 else round(2 + 3 * trial.progress + 4 * value)
+    return 10 if value == 1 else round(2 + 3 * tryout.progress + 4 * value)
 
 
-def _report(trial: Tryout) -> str:
-    outcome, branch = trial.outcome, trial.branch
-    facts = [f"exits {trial.exit_code}", f"meets {outcome.met}/{outcome.goals} goals"]
-    if trial.finds_clue:
+def _report(tryout: Tryout) -> str:
+    outcome, branch = tryout.outcome, tryout.branch
+    facts = [f"exits {tryout.exit_code}", f"meets {outcome.met}/{outcome.goals} goals"]
+    if tryout.finds_clue:
         facts.append("finds the name")
     if outcome.damaged:
         facts.append(f"damages {outcome.damaged[0]}")

@@ -1,65 +1,30 @@
-"""Attempts at a Harbor dataset, by a real agent behind the proxy."""
+"""From finished trials and the proxy's record to attempts."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
-from midharness.core.errors import RecipeError
 from midharness.core.records import Run
-from midharness.environments.harbor.dataset import run_dataset
-from midharness.environments.harbor.tasks import HarborTask
-from midharness.environments.interface import Attempt, AttemptedTask, Retry
+from midharness.environments.harbor.dataset import DatasetRuns
+from midharness.environments.interface import Attempt, AttemptedTask, Attempts, Tournament
+from midharness.environments.task_labels import harbor_labels
 from midharness.judging.calls import Usage
-from midharness.recipe.eval_settings import OnlineSetting
-from midharness.recipe.harbor_settings import Harbor
-from midharness.recipe.recipe import Recipe
 from midharness.trajectories.recorded.steps import RecordedStep, read_steps
-from midharness_eval.online.task_labels import harbor_labels
-from midharness_eval.results import Tournament
-from midharness_eval.trained import TrainedTasks
 
 
-@dataclass(frozen=True)
-class HarborArena:
-    recipe: Recipe
-    setting: OnlineSetting
-    identity: object
-    harbor: Harbor
-    tasks: int
-
-    def __call__(self, runs: int, retry: Retry | None = None) -> list[AttemptedTask]:
-        done = run_dataset(
-            self.recipe,
-            self.harbor.model_copy(update={"verify": self.setting.verifier is not None}),
-            tasks=self.tasks,
-            runs=runs,
-            # One folder for all settings, since it pins the version of each task.
-            folder=self.recipe.data.eval_work / "harbor",
-            vet=self._vet,
-            identity=[self.identity, retry and retry.name],
-            notes=retry.notes if retry else None,
-        )
-        answered = defaultdict(list)
-        for step in read_steps(done.record):
-            answered[step.run].append(_tournament(step))
-        attempts = defaultdict(list)
-        for trial, recording in zip(done.trials, done.recordings, strict=True):
-            attempt = _attempt(recording.run, answered[trial.trial_id], trial.seconds)
-            attempts[trial.task_id].append(attempt)
-        return [
-            AttemptedTask(t.task_id, t.instruction, harbor_labels(t.metadata), attempts[t.task_id])
-            for t in done.tasks
-        ]
-
-    def _vet(self, tasks: Sequence[HarborTask]) -> None:
-        TrainedTasks.of(self.recipe).refuse((task.task_id, task.instruction) for task in tasks)
-        texts = {task.instruction for task in tasks} - {""}
-        if self.setting.refine_rounds and len(texts) < len(tasks):
-            raise RecipeError(
-                "Some of these tasks have no instruction of their own, so Sequential Refine cannot "
-                "hand each its summary. List them in eval.harbor.exclude."
-            )
+def attempts_in(done: DatasetRuns) -> Attempts:
+    answered = defaultdict(list)
+    for step in read_steps(done.record):
+        answered[step.run].append(_tournament(step))
+    attempts = defaultdict(list)
+    for trial, recording in zip(done.trials, done.recordings, strict=True):
+        attempt = _attempt(recording.run, answered[trial.trial_id], trial.seconds)
+        attempts[trial.task_id].append(attempt)
+    tasks = [
+        AttemptedTask(t.task_id, t.instruction, harbor_labels(t.metadata), attempts[t.task_id])
+        for t in done.tasks
+    ]
+    return Attempts(tasks, [r.transcript for r in done.recordings if r.transcript], done.counts)
 
 
 def _attempt(run: Run, answered: Sequence[Tournament], seconds: float | None) -> Attempt:

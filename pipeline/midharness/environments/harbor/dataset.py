@@ -3,22 +3,20 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from midharness.core.progress import progress_bar
-from midharness.environments.harbor.installation import HarborError, Installation, find_harbor
-from midharness.environments.harbor.job import next_job, run_job
-from midharness.environments.harbor.job_config import job_config
+from midharness.environments.harbor.installation import HarborError
+from midharness.environments.harbor.job import next_job
+from midharness.environments.harbor.jobs import Jobs
 from midharness.environments.harbor.joining import join
 from midharness.environments.harbor.plugin.midharness_harbor import NOTES_VARIABLE
-from midharness.environments.harbor.prerequisites import check_agent, check_services
-from midharness.environments.harbor.tasks import HarborTask, choose_tasks
-from midharness.environments.harbor.trial_folder import note_generator, trial_folder
+from midharness.environments.harbor.tasks import HarborTask
+from midharness.environments.harbor.trial_folder import note_generator
 from midharness.environments.harbor.trials import Trial, ended_trials
-from midharness.recipe.harbor_settings import Harbor
-from midharness.recipe.recipe import Recipe
+from midharness.environments.interface import Player
+from midharness.recipe.specs import VerifierSpec
 from midharness.serve.server import running_proxy
 from midharness.store.files import exclusive, write_text
 from midharness.trajectories.recorded.runs import read_recorded
@@ -43,37 +41,18 @@ class DatasetRuns:
 
 
 def run_dataset(
-    recipe: Recipe,
-    settings: Harbor,
-    *,
-    tasks: int,
-    runs: int,
-    folder: Path,
-    vet: Callable[[Sequence[HarborTask]], None] = lambda tasks: None,
-    identity: object = None,
-    notes: Mapping[str, str] | None = None,
+    jobs: Jobs, player: Player, work: Path, runs: int, notes: Mapping[str, str] | None
 ) -> DatasetRuns:
-    """`vet` sees the chosen tasks before any runs, and may raise to refuse them.
-
-    `identity` keeps trials apart by what the recipe does not show, such as an adapter's hash.
-    `notes` go before each task's instruction, by which they are keyed.
-    """
-    harbor = find_harbor(recipe, settings)
-    if not settings.verify:
-        verifier = recipe.verifier.model_copy(update={"mechanism": "first-runnable"})
-        recipe = recipe.model_copy(update={"verifier": verifier})
-    work = trial_folder(recipe, settings, folder, identity, notes)
+    """`notes` go before each task's instruction, by which they are keyed."""
     if notes is not None:
         write_text(work / "notes.json", json.dumps(notes))
-        variables = {**harbor.variables, NOTES_VARIABLE: str(work / "notes.json")}
-        harbor = replace(harbor, variables=variables)
-    runner = _Runner(recipe, settings, harbor, work, runs)
+        jobs = jobs.with_variable(NOTES_VARIABLE, str(work / "notes.json"))
+    runner = _Runner(jobs, player.verifier, work, runs)
 
     async def complete() -> list[HarborTask]:
-        await asyncio.gather(runner.check_services(), check_agent(harbor, recipe, settings))
-        chosen = await choose_tasks(harbor, settings, tasks, recipe.seed, folder)
-        vet(chosen)
-        note_generator(recipe, work)
+        await jobs.check()
+        chosen = await jobs.chosen_tasks()
+        note_generator(jobs.generator, work)
         await runner.run_missing(chosen)
         return chosen
 
@@ -106,9 +85,8 @@ class _Runner:
     that an outage killed.
     """
 
-    recipe: Recipe
-    settings: Harbor
-    harbor: Installation
+    jobs: Jobs
+    verifier: VerifierSpec | None
     folder: Path
     runs: int
     unverified: dict[str | None, str] = field(default_factory=dict)
@@ -117,9 +95,6 @@ class _Runner:
     @property
     def record(self) -> Path:
         return self.folder / "proxy"
-
-    async def check_services(self) -> None:
-        await check_services(self.harbor, self.recipe, self.settings)
 
     def finished(self, tasks: Sequence[HarborTask]) -> list[Trial]:
         by_task: dict[str, list[Trial]] = {task.task_id: [] for task in tasks}
@@ -159,19 +134,11 @@ class _Runner:
     def _note_outages(self) -> list[str]:
         """Returns the causes that are new, one for each trial."""
         known = len(self.unverified)
-        for step in read_steps(self.record) if self.settings.verify else ():
+        for step in read_steps(self.record) if self.verifier else ():
             if cause := verifier_outage(step.calls, step.fallback):
                 self.unverified.setdefault(step.run, cause)
         return list(self.unverified.values())[known:]
 
     async def _run(self, trials: Sequence[HarborTask]) -> None:
-        job = next_job(self.folder)
-        async with running_proxy(self.recipe, record=self.record) as url:
-            with progress_bar("trials", len(trials)) as bar:
-                await run_job(
-                    self.harbor,
-                    job_config(self.recipe, self.settings, trials, job, url),
-                    share_variables=self.settings.share_variables,
-                    check_services=self.check_services,
-                    bar=bar,
-                )
+        async with running_proxy(self.jobs.generator, self.verifier, record=self.record) as url:
+            await self.jobs.run(trials, next_job(self.folder), url)

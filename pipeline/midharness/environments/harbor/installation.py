@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from collections.abc import Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +13,6 @@ from typing import Any
 
 from midharness.core.errors import MidharnessError
 from midharness.recipe.harbor_settings import Harbor
-from midharness.recipe.recipe import Recipe
 from midharness.serve.access import proxy_key
 
 # The plugin's agents reach into this release's classes.
@@ -50,13 +50,13 @@ class Installation:
         return done.stderr.decode(errors="replace")
 
 
-def find_harbor(recipe: Recipe, settings: Harbor) -> Installation:
+def find_harbor(settings: Harbor, withheld: Set[str] = frozenset()) -> Installation:
     fix = f"{INSTALL}, or set collect.harbor.program to the `harbor` of such an installation."
     found = shutil.which(Path(settings.program).expanduser())
     if found is None:
         raise HarborError(f"Found no program named {settings.program}. {fix}")
     program = Path(found).resolve()
-    python, variables = _interpreter(program), _variables(recipe, settings)
+    python, variables = _interpreter(program), _variables(settings, withheld)
     version = ""
     if python.is_file():
         command = [str(python), "-P", "-c", _PRINT_VERSION]
@@ -75,9 +75,8 @@ def _interpreter(program: Path) -> Path:
     return named if is_python else program.with_name("python")
 
 
-def _variables(recipe: Recipe, settings: Harbor) -> dict[str, str]:
+def _variables(settings: Harbor, withheld: Set[str]) -> dict[str, str]:
     # Only the proxy talks to the models, so Harbor never gets their keys.
-    withheld = {role.api_key_env for role in (recipe.generator, recipe.verifier, recipe.teacher)}
     inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     folders = [PLUGIN, *(path.expanduser().resolve() for path in settings.python_path)]
     direct = f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"

@@ -1,4 +1,4 @@
-"""The recipe, in the terms of Harbor's job configuration."""
+"""Our settings, in the terms of Harbor's job configuration."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,11 +6,11 @@ from typing import Any
 
 from midharness.environments.harbor.tasks import HarborTask
 from midharness.recipe.harbor_settings import Harbor
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import GeneratorSpec
 
 
 def job_config(
-    recipe: Recipe, settings: Harbor, trials: Sequence[HarborTask], job: Path, proxy_url: str
+    spec: GeneratorSpec, settings: Harbor, trials: Sequence[HarborTask], job: Path, proxy_url: str
 ) -> dict[str, Any]:
     return {
         "jobs_dir": str(job.parent),
@@ -19,7 +19,7 @@ def job_config(
         "n_concurrent_trials": settings.concurrency,
         "agent_timeout_multiplier": settings.time_multiplier,
         "environment": environment_config(settings),
-        "agents": [agent_config(recipe, settings, proxy_url)],
+        "agents": [agent_config(spec, settings, proxy_url)],
         "tasks": [task.config for task in trials],
     }
 
@@ -29,8 +29,8 @@ def environment_config(settings: Harbor) -> dict[str, Any]:
     return {kind: settings.environment, "kwargs": settings.environment_options}
 
 
-def agent_config(recipe: Recipe, settings: Harbor, proxy_url: str) -> dict[str, Any]:
-    generator = recipe.generator
+def agent_config(spec: GeneratorSpec, settings: Harbor, proxy_url: str) -> dict[str, Any]:
+    generator = spec.settings
     sampling = {"top_p": generator.top_p, "max_tokens": generator.max_tokens}
     options: dict[str, Any]
     if settings.agent == "vanillux2":
@@ -56,6 +56,6 @@ def agent_config(recipe: Recipe, settings: Harbor, proxy_url: str) -> dict[str, 
     options |= {"temperature": generator.temperature, **settings.agent_options}
     return {
         "import_path": f"midharness_harbor.{module}:Agent",
-        "model_name": f"openai/{generator.model or recipe.model}",
+        "model_name": f"openai/{spec.name}",
         "kwargs": {**options, "api_base": proxy_url},
     }

@@ -17,7 +17,7 @@ from midharness.environments.harbor.replies import reply_ending, reply_running
 from midharness.environments.harbor.tasks import HarborTask
 from midharness.llm.model import Message
 from midharness.llm.server import Body
-from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import GeneratorSpec
 from midharness.serve.access import proxy_key
 from midharness.serve.app import create_app
 from midharness.serve.generators import open_upstream
@@ -26,7 +26,7 @@ from midharness.serve.server import MAX_REQUEST_MB, listen, serving
 from midharness.serve.wire import Rejected, completion_response
 from midharness.store.journal import Journal
 from midharness.trajectories.requests import ActionRequest, read_request
-from midharness.verifier.opening import open_verifier, shared_model
+from midharness.verifier.opening import shared_model
 
 Milestone = Literal["diverged", "branched", "continued"]
 
@@ -150,22 +150,18 @@ class _ReplayingProxy(Proxy):
             "id": "chatcmpl-replayed",
             "object": "chat.completion",
             "created": 0,
-            "model": self.model_name,
+            "model": self.spec.name,
             "choices": [{"index": 0, "message": message, "finish_reason": ending}],
         }
         yield completion_response(completion, body)
 
 
 @asynccontextmanager
-async def replaying(recipe: Recipe, replayer: Replayer) -> AsyncIterator[str]:
+async def replaying(generator: GeneratorSpec, replayer: Replayer) -> AsyncIterator[str]:
     """Yields the root URL. After the candidate the agent is the base agent: one sample a step."""
-    recipe = recipe.model_copy(update={"generator": recipe.generator.model_copy(update={"n": 1})})
     with listen("127.0.0.1", 0) as listener:
-        async with (
-            open_verifier(recipe, mechanism="first-runnable") as verifier,
-            open_upstream(recipe, shared_model(recipe, verifier)) as generator,
-        ):
-            proxy = _ReplayingProxy(recipe, generator, verifier, replayer=replayer)
+        async with open_upstream(generator, shared_model(generator, None)) as upstream:
+            proxy = _ReplayingProxy(generator.of_width(1), upstream, None, replayer=replayer)
             app = create_app(proxy, proxy_key("127.0.0.1"), int(MAX_REQUEST_MB * 1e6))
             async with serving(app, listener) as url:
                 yield url

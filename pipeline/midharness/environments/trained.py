@@ -2,30 +2,27 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self, get_args
 
 from midharness.core.errors import DataError
 from midharness.core.records import Run, Variant
 from midharness.environments.embedded.tasks import load_task
-from midharness.recipe.recipe import Recipe
 from midharness.store.files import read_jsonl
-from midharness.store.manifests import MANIFEST, exported_manifest
+from midharness.store.folders import CheckpointFolder
+from midharness.store.manifests import exported_manifest, is_exported
 
 
-def trained_task_ids(recipe: Recipe) -> set[str]:
+def trained_task_ids(checkpoints: CheckpointFolder) -> set[str]:
     """Of every adapter, so that all settings meet the same tasks."""
-    exported = [v for v in get_args(Variant) if (recipe.checkpoints.export(v) / MANIFEST).exists()]
-    return {
-        task
-        for variant in exported
-        for task in exported_manifest(recipe.checkpoints, variant).task_ids
-    }
+    exported = [variant for variant in get_args(Variant) if is_exported(checkpoints, variant)]
+    return {task for v in exported for task in exported_manifest(checkpoints, v).task_ids}
 
 
-def collected_texts(recipe: Recipe) -> set[tuple[str, str]]:
-    """The id and text of each task in the corpus's runs, where those are at hand."""
-    path = recipe.corpus_source.runs
-    return {(run.task_id, run.task) for run in read_jsonl(path, Run)} if path.exists() else set()
+def collected_texts(*runs: Path) -> set[tuple[str, str]]:
+    """The id and text of each task in these files, where they are at hand."""
+    found = (read_jsonl(path, Run) for path in runs if path.exists())
+    return {(run.task_id, run.task) for file in found for run in file}
 
 
 @dataclass(frozen=True)
@@ -34,9 +31,9 @@ class TrainedTasks:
     texts: set[str]
 
     @classmethod
-    def of(cls, recipe: Recipe) -> Self:
-        ids = trained_task_ids(recipe)
-        texts = [text for task_id, text in collected_texts(recipe) if task_id in ids]
+    def of(cls, checkpoints: CheckpointFolder, *runs: Path) -> Self:
+        ids = trained_task_ids(checkpoints)
+        texts = [text for task_id, text in collected_texts(*runs) if task_id in ids]
         texts += [task.instruction for task in map(load_task, ids) if task]
         return cls(ids, set(map(_words, texts)) - {""})
 

@@ -1,4 +1,4 @@
-"""How figures and names are spelled on the page."""
+"""How figures and names are spelled, on the page and in the terminal."""
 
 import math
 from collections.abc import Callable

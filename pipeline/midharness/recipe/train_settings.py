@@ -1,0 +1,41 @@
+"""The `train` section of a recipe."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt
+
+from midharness.core.records import Record, Variant
+from midharness.recipe.sections import Fraction
+
+
+class Lora(Record):
+    r: PositiveInt = 64
+    """The adapter's rank."""
+    alpha: PositiveInt = 128
+    """The adapter's update is scaled by `alpha / r`."""
+    dropout: Fraction = 0.05
+    """On the adapter's inputs, in training."""
+    targets: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """The names of the modules to adapt. By default every projection of the text model."""
+
+
+class Train(Record):
+    variants: Annotated[tuple[Variant, ...], Field(min_length=1)] = ("reasoning", "decision")
+    """`reasoning` writes reasons, scores and a winner. `decision` answers in one token."""
+    share_prefixes: bool = True
+    """Compute a prefix that rows share once. `false` runs the same batches as padded rows."""
+    grouping: Literal["shuffled", "state", "task"] = "state"
+    """Which rows are batched together, and so can share a prefix."""
+    pass_tokens: PositiveInt | None = None
+    """A batch with more tokens runs in several passes. By default, what fits in memory."""
+    lora: Lora = Lora()
+    """The adapter's shape."""
+    trainer: dict[str, Any] = Field(default_factory=dict)
+    """Any field of TRL's `SFTConfig`, such as `{learning_rate: 5e-5}`."""
+    reasoning: dict[str, Any] = Field(default_factory=dict)
+    """`SFTConfig` fields for the reasoning variant alone."""
+    decision: dict[str, Any] = Field(default_factory=dict)
+    """`SFTConfig` fields for the decision variant alone."""
+
+    def trainer_settings(self, variant: Variant) -> dict[str, Any]:
+        return {**self.trainer, **getattr(self, variant)}
