@@ -54,8 +54,21 @@ class Trajectory(BaseModel):
     )
 
 
-def read_atif(value: Any, task_id: str | None = None) -> Recording:
-    file = Trajectory.model_validate(value)
+def read_atif(value: Any) -> Recording | None:
+    match value:
+        case {"schema_version": str(version)} if version.lower().startswith("atif"):
+            return read_steps(Trajectory.model_validate(value))
+    return None
+
+
+def subagents_in(value: Any) -> list[Any]:
+    match value:
+        case {"subagent_trajectories": list(subagents)}:
+            return subagents
+    return []
+
+
+def read_steps(file: Trajectory, task_id: str | None = None) -> Recording:
     terminus = file.agent.startswith("terminus")
     chat = list(_messages(file.steps, terminus))
     recording = read_conversation(

@@ -1,5 +1,6 @@
-"""Bare lists of chat messages: Vanillux2's, Terminus-2's and mini-swe-agent's older ones."""
+"""Bare lists of messages, such as Vanillux2's, Terminus-2's and mini-swe-agent's older ones."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -10,19 +11,41 @@ from midharness.trajectories.conversation import (
     first_prompt,
     read_conversation,
 )
+from midharness.trajectories.dialects.chat import Tool
+from midharness.trajectories.dialects.lists import as_chat
+from midharness.trajectories.dialects.written_calls import swe_agent_template, with_written_calls
 from midharness.trajectories.instructions import VANILLUX_OPENING
 from midharness.trajectories.records import Recording
 
 CHAT = TypeAdapter(list[ChatMessage])
-_SOURCES = {"tool_calls": "messages", "terminus": "terminus-2", "fenced": "mini-swe-agent-list"}
+_SOURCES = {"terminus": "terminus-2", "fenced": "mini-swe-agent-list", "xml": "mini-swe-agent-list"}
 
 
-def read_message_list(value: Any) -> Recording:
-    chat = CHAT.validate_python(value)
-    action_format = action_format_of(chat)
+def is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or {"from", "value"} <= value.keys())
+
+
+def is_message_list(value: Any) -> bool:
+    return isinstance(value, list) and any(map(is_message, value))
+
+
+def read_message_list(value: Any) -> Recording | None:
+    return read_messages(value) if is_message_list(value) else None
+
+
+def read_messages(value: list[Any], tools: Sequence[Tool] = ()) -> Recording:
+    messages = as_chat(value)
+    chat = CHAT.validate_python(messages)
     if is_vanillux(chat):
         return read_conversation(chat, source="vanillux2", action_format="tool_call")
-    return read_conversation(chat, source=_SOURCES[action_format], action_format=action_format)
+    if action_format_of(chat) == "fenced":
+        chat = CHAT.validate_python(with_written_calls(messages))
+    action_format = action_format_of(chat)
+    source = _SOURCES.get(action_format, "messages")
+    template = swe_agent_template(first_prompt(chat))
+    return read_conversation(
+        chat, source=source, action_format=action_format, tools=tools, template=template
+    )
 
 
 def is_vanillux(chat: list[ChatMessage]) -> bool:

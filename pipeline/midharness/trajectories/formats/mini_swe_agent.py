@@ -1,16 +1,17 @@
 """mini-swe-agent's own files, and conversions of them to something like ATIF."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import AliasPath, BaseModel, Field
+from pydantic import AliasPath, BaseModel, BeforeValidator, Field
 
 from midharness.trajectories.conversation import ChatMessage, action_format_of, read_conversation
-from midharness.trajectories.formats.atif import Trajectory, read_atif
+from midharness.trajectories.dialects.lists import as_chat
+from midharness.trajectories.formats.atif import Trajectory, read_steps
 from midharness.trajectories.records import Recording
 
 
 class Native(BaseModel):
-    messages: list[ChatMessage]
+    messages: Annotated[list[ChatMessage], BeforeValidator(as_chat)]
     trajectory_format: str = "mini-swe-agent"
     instance_id: str | None = None
     exit_status: str | None = Field(default=None, validation_alias=AliasPath("info", "exit_status"))
@@ -26,8 +27,16 @@ class Converted(BaseModel):
     reward: float | None = None
 
 
-def read_native(value: Any) -> Recording:
-    file = Native.model_validate(value)
+def read_mini_swe_agent(value: Any) -> Recording | None:
+    match value:
+        case {"trajectory": {"schema_version": _}}:
+            return _read_converted(Converted.model_validate(value))
+        case {"trajectory_format": _} | {"info": _, "messages": list()}:
+            return _read_native(Native.model_validate(value))
+    return None
+
+
+def _read_native(file: Native) -> Recording:
     chat = [message for message in file.messages if message.role != "exit"]
     recording = read_conversation(
         chat,
@@ -40,8 +49,7 @@ def read_native(value: Any) -> Recording:
     return recording.described(error=file.exit_status) if crashed else recording
 
 
-def read_converted(value: Any) -> Recording:
-    file = Converted.model_validate(value)
-    recording = read_atif(file.trajectory, task_id=file.task_name)
+def _read_converted(file: Converted) -> Recording:
+    recording = read_steps(file.trajectory, task_id=file.task_name)
     run_id = file.trial_name or recording.run.run_id
     return recording.described(run_id=run_id, reward=file.reward, source="converted")

@@ -9,7 +9,14 @@ from midharness.trajectories.conversation import content_task_id
 from midharness.trajectories.records import Recording
 
 
-def read_plain(value: dict[str, Any]) -> Recording:
+def read_plain(value: Any) -> Recording | None:
+    match value:
+        case {"steps": _, "task": _} | {"steps": _, "task_id": _} | {"run_id": _, "task": _}:
+            return _read(value)
+    return None
+
+
+def _read(value: dict[str, Any]) -> Recording:
     task_id = value.get("task_id")
     task_id = content_task_id(value.get("task")) if task_id in (None, "") else task_id
     run_id = value.get("run_id")
