@@ -10,6 +10,7 @@ from midharness.trajectories import documents
 from midharness.trajectories.discovery import read_runs
 from midharness.trajectories.failures import Unreadable
 from tests.support import trajectories as made
+from tests.support.agent_logs import slots
 from tests.support.trajectories import (
     COMMANDS,
     FORMATS,
@@ -200,13 +201,6 @@ def test_a_bad_line_costs_only_itself(tmp_path):
 
     assert run.run.task == "a\u2028b\x85c"
     assert [problem.place for problem in problems] == [f"{path}, line 1", f"{path}, line 3"]
-
-
-def slots(value):
-    for key in range(len(value)) if isinstance(value, list) else list(value):
-        yield value, key
-        if isinstance(value[key], list | dict):
-            yield from slots(value[key])
 
 
 @pytest.mark.parametrize("sample", FORMATS)

@@ -62,3 +62,14 @@ def test_everything_imports_once(shared_data, make_recipe):
     assert counts["runs_added"] == counts["runs_read"] > 103
     assert sum(run.source == "vanillux2" for run in read_jsonl(recipe.data.runs, Run)) == 102
     assert import_runs(recipe, paths).counts["runs_unchanged"] == counts["runs_read"]
+
+
+def test_every_agents_own_log_gives_its_run(shared_data):
+    runs = [found.run for found in read_runs([shared_data / "agent-logs"])]
+
+    assert len({run.source for run in runs}) == len(runs) == 6
+    for run in runs:
+        assert run.task.strip('"').startswith("Create notes.txt"), run.source
+        assert run.steps[0].command.startswith("ls; echo"), run.source
+        assert run.steps[-1].command.startswith("[final answer]"), run.source
+        assert all(step.observation is not None for step in run.steps[:-1]), run.source

@@ -48,7 +48,7 @@ def read_session(lines: Iterable[dict[str, Any]]) -> Iterator[Recording]:
             if command and command.pieces and entry.pieces:
                 command.pieces = [says("user", f"{command.pieces[0]['content']}\n\n{text}")]
             entry.pieces = []
-        elif entry.pieces:
+        elif entry.pieces and not entry.is_compaction:
             command = None
         entries.append(entry)
     return read_branches(entries, "claude-code", system, tools)

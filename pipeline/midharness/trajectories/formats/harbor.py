@@ -80,7 +80,7 @@ def read_trial(folder: Path) -> Recording:
 def _every_trajectory(folder: Path) -> Found:
     """The last comes first, under the trial's name, and it alone has the reward."""
     paths = [path for agent in _agent_folders(folder) for path in _trajectory_files(agent)]
-    main, *subagents = _read_main(folder, paths[0] if paths else None)
+    main, *_ = first = _read_main(folder, paths[0] if paths else None)
     result = _result(folder, paths[0].parents[1] if paths else folder)
     task_id = result.task_name or _configured_task(folder)
     yield main.described(
@@ -91,7 +91,7 @@ def _every_trajectory(folder: Path) -> Found:
     for path in paths:
         name = f"{folder.name}/{path.relative_to(folder).with_suffix('').as_posix()}"
         try:
-            runs = subagents if path == paths[0] else _read_runs(path)
+            runs = first if path == paths[0] else _read_runs(path)
         except Unreadable as problem:
             yield Unusable(problem.place, problem.cause)
             continue

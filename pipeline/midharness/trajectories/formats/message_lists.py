@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from midharness.trajectories.actions import ActionFormat, actions_in
 from midharness.trajectories.conversation import (
     ChatMessage,
     action_format_of,
@@ -39,13 +40,21 @@ def read_messages(value: list[Any], tools: Sequence[Tool] = ()) -> Recording:
     if is_vanillux(chat):
         return read_conversation(chat, source="vanillux2", action_format="tool_call")
     if action_format_of(chat) == "fenced":
-        chat = CHAT.validate_python(with_written_calls(messages))
+        # A fenced command may quote a call, and a reply that makes a call may quote a fence.
+        rebuilt = CHAT.validate_python(with_written_calls(messages))
+        if _turns(rebuilt, "tool_calls") >= max(_turns(chat, "fenced"), 1):
+            chat = rebuilt
     action_format = action_format_of(chat)
     source = _SOURCES.get(action_format, "messages")
     template = swe_agent_template(first_prompt(chat))
     return read_conversation(
         chat, source=source, action_format=action_format, tools=tools, template=template
     )
+
+
+def _turns(chat: list[ChatMessage], action_format: ActionFormat) -> int:
+    replies = (message.model_dump() for message in chat if message.role == "assistant")
+    return sum(bool(actions_in(reply, action_format)) for reply in replies)
 
 
 def is_vanillux(chat: list[ChatMessage]) -> bool:

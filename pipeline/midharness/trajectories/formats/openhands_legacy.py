@@ -73,15 +73,14 @@ def _is_the_agents(event: dict[str, Any]) -> bool:
 def _recorded_call(event: dict[str, Any]) -> tuple[Any, Message | None]:
     """Each of a reply's actions holds the whole reply."""
     match event.get("tool_call_metadata"):
-        case {
-            "model_response": {"choices": [{"message": {"tool_calls": [_, *_]} as reply}]}
-        } as call:
-            return call.get("tool_call_id"), reply
+        case {"tool_call_id": call_id, "model_response": {"choices": [{"message": dict(reply)}]}}:
+            if reply.get("tool_calls"):
+                return call_id, reply
     return None, None
 
 
 def _first_call_id(reply: Message) -> list[Any]:
-    return [call.get("id") for call in objects(reply["tool_calls"][:1], "tool_calls")]
+    return [call.get("id") for call in objects(reply["tool_calls"], "tool_calls")[:1]]
 
 
 def _rebuilt_reply(call_id: str, kind: str, args: dict[str, Any]) -> Message:

@@ -72,8 +72,8 @@ def _first_id(row: dict[str, Any], columns: tuple[str, ...]) -> str:
 def _reward(row: Any) -> float | None:
     if not isinstance(row, dict):
         return None
-    for value in map(row.get, _REWARDS):
-        with suppress(TypeError, ValueError, OverflowError):
-            return float({"true": 1, "false": 0}.get(str(value).lower(), value))
+    for text in (str(row[column]).lower() for column in _REWARDS if column in row):
+        with suppress(ValueError):
+            return None if text == "nan" else float({"true": 1, "false": 0}.get(text, text))
     # OpenHands' evaluations keep theirs in a report.
     return _reward(row.get("report") or row.get("test_result"))

@@ -9,6 +9,7 @@ from midharness.llm.model import Message
 from midharness.trajectories.conversation import read_conversation
 from midharness.trajectories.dialects.chat import Tool, whole_replies
 from midharness.trajectories.formats.message_lists import CHAT
+from midharness.trajectories.instructions import own_words
 from midharness.trajectories.records import Recording
 
 PREVIOUS = "the entry before it"
@@ -59,17 +60,24 @@ def read_branches(
     tools: Sequence[Tool] = (),
 ) -> Iterator[Recording]:
     """A run for each conversation, along the branch that it ended on."""
-    for tree in _trees(entries):
-        kept = _last_branch(tree)
-        if replies := _replies(kept):
-            yield read_session_messages(
-                [*(() if kept[0].agent else opening), *whole_replies(_in_order(kept))],
-                source,
-                session=kept[0].id,
-                tools=() if kept[0].agent else tools,
-                abandoned_turns=_replies(tree) - replies,
-                compactions=sum(entry.is_compaction for entry in kept),
-            )
+    trees = _trees(entries)
+    branches = [kept for kept in map(_last_branch, trees) if _is_a_run(kept)]
+    abandoned = sum(map(_replies, trees)) - sum(map(_replies, branches))
+    for kept in branches:
+        yield read_session_messages(
+            [*(() if kept[0].agent else opening), *whole_replies(_in_order(kept))],
+            source,
+            session=kept[0].id,
+            tools=() if kept[0].agent else tools,
+            abandoned_turns=abandoned if kept is branches[0] else 0,
+            compactions=sum(entry.is_compaction for entry in kept),
+        )
+
+
+def _is_a_run(branch: list[Entry]) -> bool:
+    """Logs also hold what the harness asked for itself, such as Claude Code's warm-up."""
+    said = (p["content"] for entry in branch for p in entry.pieces if p["role"] == "user")
+    return any(map(own_words, said)) and _replies(branch) > 0
 
 
 def _has(entry: Entry, role: str) -> bool:

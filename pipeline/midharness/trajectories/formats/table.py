@@ -80,7 +80,7 @@ def log_of(entry: Any) -> Log | None:
 
 def read_log(log: Log, entries: Iterable[dict[str, Any]]) -> list[Recording]:
     if not (runs := list(map(_checked, log.read(entries)))):
-        raise ValueError("gives no step: the agent never replied")
+        raise ValueError("gives no step: it holds no request that the agent replied to")
     return runs
 
 
@@ -95,7 +95,7 @@ def _read_cell(value: Any) -> Recording | None:
     flat = [entry for item in value for entry in (item if isinstance(item, list) else [item])]
     entries = [entry for entry in flat if isinstance(entry, dict)]
     log = next(filter(None, map(log_of, entries)), None)
-    return log and next(iter(log.read(entries)), None)
+    return next(iter(log.read(entries)), None) if log else None
 
 
 def _checked(recording: Recording) -> Recording:
