@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, get_args
 
-from midharness.core.estimates import Estimate as Estimate
+from midharness.core.estimates import Estimate
 from midharness.core.records import Answer, Pair, Record, Run, Text, Variant, Verdict, Winner
 from midharness.environments.interface import Tournament
 from midharness.judging.calls import Call, Usage

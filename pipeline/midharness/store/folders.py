@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from midharness.core.estimates import Estimate as Estimate
 from midharness.core.records import Split, Variant
-from midharness.store.label_file import read_judgments as read_judgments
 
 
 def round_folder(first: Path, number: int) -> Path:

@@ -1,4 +1,4 @@
-"""Where branching's files live, and which labels a corpus is made of."""
+"""Which labels a corpus is made of."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from midharness.core.records import Judgment, Labels
 from midharness.judging.gold import mix
 from midharness.store.files import read_json
 from midharness.store.folders import DataFolder
-from midharness.store.label_file import read_judgments as read_judgments
+from midharness.store.label_file import read_judgments
 from midharness.store.stage import StageRecord
 
 MAKES_GOLD = "`midharness branch`"
