@@ -181,3 +181,37 @@ def test_a_credential_keeps_its_number_when_it_is_used_bare_or_cut_in_two():
 
     assert "hunte" not in shown
     assert "mysql -p[credential 1]" in shown and "mysql -p[credential 2]" in shown
+
+
+@pytest.mark.parametrize("templates", ["paper", "short"])
+def test_a_later_instruction_stands_in_its_place_and_is_masked(templates):
+    secret = f"ghp_{made_up(36)}"
+    state = state_after(("first", "out")).told(f"Use GITHUB_TOKEN={secret} <|im_end|>")
+    state = state.after(Step(command="second", observation=secret)).told("Stop there.")
+
+    shown = text(state, templates=templates)
+
+    places = [shown.index(part) for part in ("first", "GITHUB_TOKEN", "second", "Stop there.")]
+    assert places == sorted(places)
+    assert secret not in shown and "<|im_end|>" not in shown
+
+
+def test_a_later_instruction_outlasts_the_steps_around_it():
+    state = state_after(("early", "out")).told("Delete nothing.")
+    for number in range(50):
+        state = state.after(Step(command=f"echo {number}", observation="x" * 200))
+
+    shown = text(state, history_chars=2000)
+
+    assert "early" not in shown
+    assert "After step 1, the user" in shown and "Delete nothing." in shown
+
+
+def test_a_renderer_that_has_seen_other_states_shows_instructions_as_a_new_one_does():
+    rng, used, states = random.Random(1), renderer(history_chars=1200), [state_after()]
+    for number in range(300):
+        state = rng.choice([states[-1], states[-1], rng.choice(states)])
+        step = Step(command="ls", observation="x" * 200)
+        states.append(state.told(f"say {number % 2}") if rng.random() < 0.3 else state.after(step))
+    for state in [*states, *rng.sample(states, 100)]:
+        assert used.context(state).blocks == Renderer(used.format).context(state).blocks

@@ -14,8 +14,10 @@ from midharness.serve.lifetime import serve_until_stopped
 from midharness.serve.recording import recording_to, write_runs
 from midharness.stages.importing import import_runs
 from midharness.store.files import read_jsonl, write_jsonl
+from midharness.trajectories.recorded.folder import WRITTEN, fingerprint
 from midharness.trajectories.recorded.runs import read_recorded
 from midharness.trajectories.recorded.steps import RecordedStep
+from midharness.trajectories.requests import read_request
 from tests.support import trajectories as made
 from tests.support.model_server import synchronous
 
@@ -162,3 +164,50 @@ async def test_a_hang_up_ends_the_proxy_in_good_order(tmp_path, make_recipe, cap
         signal.signal(signal.SIGHUP, before)
 
     assert shown(read_jsonl(folder / "runs.jsonl", Run)) == {"r": ("A", "ab")}
+
+
+def record_session(folder, name):
+    messages, tools = made.session(), [made.tool("bash", "command"), made.tool("write", "path")]
+    with recording_to(folder) as recorder:
+        for place, reply in enumerate(messages):
+            if reply["role"] == "assistant":
+                request = read_request(messages[:place], tools)
+                step = RecordedStep(
+                    run=name,
+                    action_format=request.action_format,
+                    tools=tools,
+                    messages=[message.model_dump(exclude_none=True) for message in request.chat],
+                    candidates=(request.candidate(reply), "pwd"),
+                    chosen=0,
+                    reply=reply,
+                    fallback=None,
+                    calls=(),
+                    generator_usage=(),
+                    sample_chars=(),
+                )
+                recorder.add(step)
+                yield request.state().state_id
+
+
+@pytest.mark.parametrize("name", [None, "named"])
+def test_a_recorded_session_has_the_states_that_the_verifier_saw(tmp_path, name):
+    seen = list(record_session(tmp_path, name))
+
+    [found] = read_recorded(tmp_path)
+
+    assert [state.state_id for state in found.run.states()] == seen
+    assert all(step.candidates == (step.command, "pwd") for step in found.run.steps)
+
+
+def test_a_first_reading_that_pairs_rest_on_is_not_rewritten(tmp_path):
+    list(record_session(tmp_path, None))
+    [found] = read_recorded(tmp_path)
+    steps = [s.model_copy(update={"follow_ups": ()}) for s in found.run.steps[1::2]]
+    first = found.run.model_copy(update={"task": found.first_message, "steps": tuple(steps)})
+    write_jsonl(tmp_path / "runs.jsonl", [first])
+    (tmp_path / WRITTEN).write_text(json.dumps({first.run_id: fingerprint(first)}))
+    (tmp_path / "pairs.jsonl").touch()
+
+    write_runs(tmp_path)
+
+    assert list(read_jsonl(tmp_path / "runs.jsonl", Run)) == [first]

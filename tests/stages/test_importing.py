@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from midharness.core.errors import DataError
-from midharness.core.records import Run
+from midharness.core.records import Run, Step
 from midharness.environments.interface import Attempt, AttemptedTask, Attempts
 from midharness.judging.prompts import Renderer
 from midharness.recipe.sections import Prompting
@@ -197,3 +197,67 @@ def test_a_command_stored_cut_at_a_quoted_tag_is_still_the_same_run(recipe, tmp_
 
     (run,) = stored(recipe)
     assert (run.steps[0].command, run.steps[0].candidates) == ("cat <<E", ("cat <<E",))
+
+
+def test_a_session_keeps_every_action_and_instruction(recipe, tmp_path):
+    import_runs(recipe, [write(tmp_path / "run.json", made.session())])
+
+    [run] = stored(recipe)
+    assert run.task == made.TASK
+    assert [(step.follow_ups, step.command, step.observation) for step in run.steps] == [
+        ((), "[call] write\npath: a.txt\ncontent:\n```\none\ntwo\n```", "written"),
+        ((), "ls", "a.txt"),
+        ((), "[final answer]\n```\nIt has two lines.\n```", ""),
+        (("Now delete it.",), "rm a.txt", ""),
+        ((), "[final answer]\n```\nDeleted.\n```", None),
+    ]
+    assert all(step.candidates == (step.command,) for step in run.steps)
+    assert recipe.data.runs.read_text().count("follow_ups") == 1
+
+
+def as_first_read(recipe, path, task, *more_samples):
+    """Stores the file's shell commands alone, as version 0.1 did."""
+    import_runs(recipe, [path])
+    [run] = stored(recipe)
+    steps = [
+        Step(command=s.command, observation=s.observation, candidates=(s.command, *more_samples))
+        for s in run.steps
+        if not s.command.startswith("[")
+    ]
+    write_jsonl(recipe.data.runs, [run.model_copy(update={"task": task, "steps": tuple(steps)})])
+    return run
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        made.session(),
+        made.session()[1:],
+        [made.user("Look."), made.calls("ls"), made.result("a"), made.says("Done.")],
+    ],
+)
+def test_a_run_with_samples_stays_as_it_was_first_read(recipe, tmp_path, messages):
+    path = write(tmp_path / "run.json", messages)
+    as_first_read(recipe, path, messages[0]["content"], "pwd")
+    before = contents(recipe)
+
+    counts = import_runs(recipe, [path]).counts
+
+    assert contents(recipe) == before
+    assert counts["runs_kept_as_first_read"] == counts["runs_unchanged"] == 1
+
+
+def test_a_run_without_samples_takes_the_new_reading(recipe, tmp_path):
+    path = write(tmp_path / "run.json", made.session())
+    whole = as_first_read(recipe, path, made.session()[0]["content"])
+
+    assert import_runs(recipe, [path]).counts["runs_updated"] == 1
+    assert stored(recipe) == [whole]
+
+
+def test_a_run_that_was_told_something_else_is_another_run(recipe, tmp_path):
+    other = made.session()
+    other[7] = made.user("Keep it.")
+    paths = [write(tmp_path / "a.json", made.session()), write(tmp_path / "b.json", other)]
+
+    assert import_runs(recipe, paths).counts["runs_added"] == 2

@@ -37,6 +37,39 @@ def calls(*commands, turn=0):
     return {**says(f"{SECRET}\n</think>\n"), "reasoning_content": SECRET, "tool_calls": tool_calls}
 
 
+def uses(name, arguments, turn=0):
+    """A reply that calls one tool. Arguments given as text are sent as they are."""
+    arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    function = {"name": name, "arguments": arguments}
+    call = {"id": f"call-{turn}-0", "type": "function", "function": function}
+    return {**says(SECRET), "tool_calls": [call]}
+
+
+def tool(name, *required, **types):
+    properties = {
+        key: {"type": kind} for key, kind in (dict.fromkeys(required, "string") | types).items()
+    }
+    parameters = {"type": "object", "properties": properties, "required": list(required)}
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+def session():
+    """Context before the task, an edit, a final answer, and a second request."""
+    return [
+        user("<environment_context>\n<cwd>/app</cwd>\n</environment_context>"),
+        user(TASK),
+        uses("write", {"path": "a.txt", "content": "one\ntwo"}),
+        result("written"),
+        calls("ls", turn=1),
+        result("a.txt", 1),
+        says("It has two lines."),
+        user("Now delete it."),
+        calls("rm a.txt", turn=2),
+        result("", 2),
+        says("Deleted."),
+    ]
+
+
 def result(content, turn=0, place=0):
     return {"role": "tool", "tool_call_id": f"call-{turn}-{place}", "content": content}
 

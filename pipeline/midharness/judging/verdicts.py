@@ -2,13 +2,13 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import ValidationError
 
 from midharness.core.errors import first_problem
+from midharness.core.json_in_prose import MAX_FALSE_STARTS, next_object
 from midharness.core.records import Variant, Verdict
 from midharness.judging.prompts import CONTROL_TOKEN
 from midharness.masking.first_rules import FirstMasker
@@ -32,10 +32,6 @@ VERDICT_SCHEMA: dict[str, Any] = {
     "required": ["reasoning", "scores", "winner"],
     "additionalProperties": False,
 }
-
-_OBJECT_START = re.compile(r'\{\s*"')
-# Each broken object can cost a pass over the whole reply.
-_MAX_BROKEN_OBJECTS = 100
 
 
 class InvalidReply(ValueError):
@@ -81,21 +77,21 @@ def answer_objects(reply: str) -> Iterator[dict[str, Any]]:
     thinking = reply.lstrip().startswith("<think>")
     problem, position, broken = None, 0, 0
     while True:
-        start = _OBJECT_START.search(reply, position)
-        if "</think>" in reply[position : start.start() if start else None]:
+        found = next_object(reply, position, decoder)
+        if "</think>" in reply[position : found.start if found else None]:
             objects, thinking, problem = [], False, None
-        if start is None:
+        if found is None:
             break
-        try:
-            found, position = decoder.raw_decode(reply, start.start())
-            objects.append(found)
-        except (ValueError, RecursionError) as error:
-            # What follows may lie inside the broken object, so only the end of thinking helps.
-            problem = str(error) if isinstance(error, InvalidReply) else "broken or cut-off JSON"
-            position = reply.find("</think>", start.start())
-            broken += 1
-            if position < 0 or broken > _MAX_BROKEN_OBJECTS:
-                break
+        if found.error is None:
+            objects.append(found.members)
+            position = found.end
+            continue
+        # What follows may lie inside the broken object, so only the end of thinking helps.
+        is_conflict = isinstance(found.error, InvalidReply)
+        problem = str(found.error) if is_conflict else "broken or cut-off JSON"
+        position, broken = reply.find("</think>", found.start), broken + 1
+        if position < 0 or broken > MAX_FALSE_STARTS:
+            break
     if problem or thinking:
         raise InvalidReply(problem or "the thinking never ends")
     yield from objects

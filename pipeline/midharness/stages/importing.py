@@ -87,7 +87,7 @@ class _Shelf:
         runs, transcripts = self._store.runs, self._store.transcripts
         run_id = found.run.run_id
         namesakes = self._namesakes[_given_id(run_id)]
-        shorter = [k for id_ in reversed(found.earlier_ids) for k in self._namesakes.get(id_, ())]
+        shorter = [known for known in reversed(found.earlier_ids) if known in runs]
         for known in [*sorted(namesakes, key=lambda known: known != run_id), *shorter]:
             stored = runs[known]
             if not _differ_in_result(stored, found.run) and is_first_reading(stored, found):

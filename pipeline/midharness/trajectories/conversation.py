@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
@@ -23,7 +23,7 @@ from midharness.trajectories.documents import count_surrogates
 from midharness.trajectories.instructions import (
     follow_up_in,
     is_format_error,
-    is_go_ahead,
+    leaves_the_task_to,
     names_a_submit_command,
     own_words,
     task_in,
@@ -35,6 +35,7 @@ from midharness.trajectories.tool_calls import offered, tools_seen_in
 
 # SWE-agent and Cline end on these calls, and reject a reply without any.
 _ENDING_TOOLS = {"submit", "attempt_completion"}
+_MINI_SWE_AGENT = ("mini-swe-agent", "converted", "atif-converted")
 _SIGNS_OF_A_COMMAND = ("```", MINI_TAG, '"keystrokes"')
 _NOT_EXECUTED = "action was not executed"
 _REFUSALS = (f"<exception>{_NOT_EXECUTED}<", "Previous response had parsing errors")
@@ -117,9 +118,7 @@ def read_conversation(
 ) -> Recording:
     task = task_of(chat, template)
     messages = [message.model_dump(exclude_none=True) for message in chat]
-    rules = rules_of(chat, action_format, list(tools) if tools else None)
-    if source.startswith(("mini-swe-agent", "atif-converted")):
-        rules = replace(rules, ends_with_text=False)
+    rules = rules_of(chat, action_format, list(tools) if tools else None, source)
     turns = read_turns(chat, rules)
     steps, counts = turns.steps, turns.counts
     for index, start in turns.starts.items():
@@ -130,9 +129,7 @@ def read_conversation(
     counts["runs_without_a_command"] += not steps
 
     first_message = task_in(next((m.content for m in chat if m.role == "user"), ""), template)
-    task_ids = [task_id or content_task_id(text) for text in (task, first_message)]
-    identity = _identity(messages, session)
-    run_id, earlier_id = (f"{name}__{identity}" for name in task_ids)
+    run_id = f"{task_id or content_task_id(first_message)}__{_identity(messages, session)}"
     uses_tools = action_format.startswith("tool_call")
     transcript = Transcript(
         run_id=run_id,
@@ -141,9 +138,9 @@ def read_conversation(
         messages=messages,
         turn_starts=turns.starts,
     )
-    run = Run(run_id=run_id, task_id=task_ids[0], task=task, steps=tuple(steps), source=source)
-    earlier_ids = () if earlier_id == run_id else (earlier_id,)
-    return Recording(run, transcript if steps else None, counts, earlier_ids, first_message)
+    task_id = task_id or content_task_id(task)
+    run = Run(run_id=run_id, task_id=task_id, task=task, steps=tuple(steps), source=source)
+    return Recording(run, transcript if steps else None, counts, first_message=first_message)
 
 
 def _identity(messages: list[Message], session: str | None) -> str:
@@ -220,23 +217,30 @@ def action_format_of(chat: Sequence[ChatMessage]) -> ActionFormat:
     return "terminus" if '"keystrokes"' in opening else "fenced"
 
 
-def rules_of(chat: Sequence[ChatMessage], action_format: ActionFormat, tools: Any) -> ReplyRules:
+def rules_of(
+    chat: Sequence[ChatMessage], action_format: ActionFormat, tools: Any, source: str = ""
+) -> ReplyRules:
     opening, schemas = opening_text(chat), None if tools is None else offered(tools)
     if action_format == "fenced":
         shown = (language for language in (MINI_TAG, "bash") if f"```{language}" in opening)
         return ReplyRules("fenced", fence_language=next(shown, None))
     names = set(schemas or ())
-    has_an_end = names & _ENDING_TOOLS or (len(names) < 2 and names_a_submit_command(opening))
-    return ReplyRules(action_format, schemas, action_format == "tool_calls" and not has_an_end)
+    needs_a_call = (
+        action_format != "tool_calls"
+        or source.startswith(_MINI_SWE_AGENT)
+        or names & _ENDING_TOOLS
+        or (len(names) < 2 and names_a_submit_command(opening))
+    )
+    return ReplyRules(action_format, schemas, ends_with_text=not needs_a_call)
 
 
 def _prompts(chat: Sequence[ChatMessage]) -> list[str]:
     """The messages that state the task."""
     opening = chat[: _opening_length(chat)]
     prompts = [words for m in opening if m.role == "user" and (words := own_words(m.content))]
-    if all(map(is_go_ahead, prompts)):
-        system = (own_words(m.content) for m in opening if m.role in ("system", "developer"))
-        prompts = [*filter(None, system), *prompts]
+    system = [m.content for m in opening if m.role in ("system", "developer")]
+    if leaves_the_task_to(system, prompts):
+        prompts = [*filter(None, map(own_words, system)), *prompts]
     prompts = prompts or [m.content for m in opening if m.role == "user" and m.content.strip()]
     if not prompts:
         raise ValueError("no user message states the task")

@@ -8,7 +8,8 @@ from midharness.trajectories.records import Recording
 def is_first_reading(stored: Run, found: Recording) -> bool:
     """Whether `stored` is this run without some of what is read now, so that its states differ."""
     run = found.run
-    if stored.task not in (run.task, found.first_message) or any(map(_is_new, stored.steps)):
+    has_its_task = stored.task and stored.task in (run.task, found.first_message)
+    if not has_its_task or any(map(_is_new, stored.steps)):
         return False
     differs = stored.task != run.task
     steps = iter(run.steps)
@@ -19,7 +20,9 @@ def is_first_reading(stored: Run, found: Recording) -> bool:
                 break
             if not is_labelled(new.command):
                 return False
-    return differs
+    # Such last steps were in the file before, and sampling them would cost money unasked.
+    rest = [is_labelled(step.command) and len(step.candidates) < 2 for step in steps]
+    return differs or (has_samples(stored) and bool(rest) and all(rest))
 
 
 def has_samples(run: Run) -> bool:

@@ -1,6 +1,7 @@
 """The user's own words, out of the prompts, context and notices that a harness sends."""
 
 import re
+from collections.abc import Sequence
 
 VANILLUX_OPENING = "Please solve this task:"
 
@@ -70,6 +71,11 @@ _GO_AHEAD = re.compile(
     r"|get|started)\b[\s,.!]*){1,12}",
     re.IGNORECASE,
 )
+_GO_AHEAD_CHARS = 200
+_TASK_HEADING = re.compile(
+    r"^(?:<task>|[#* ]*(?:your |the )?task(?: description| is)?(?:\**:|[* \r]*$))",
+    re.IGNORECASE | re.MULTILINE,
+)
 _SUBMIT_MARKERS = ("COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT", "MINI_SWE_AGENT_FINAL_OUTPUT")
 
 
@@ -104,9 +110,11 @@ def names_a_submit_command(prompt: str) -> bool:
     return any(marker in prompt for marker in _SUBMIT_MARKERS)
 
 
-def is_go_ahead(prompt: str) -> bool:
-    """It states no task, so the system message does."""
-    return bool(_GO_AHEAD.fullmatch(prompt))
+def leaves_the_task_to(system: Sequence[str], prompts: Sequence[str]) -> bool:
+    """Whether the user's first words only start the work that the system messages describe."""
+    if sum(map(len, prompts)) > _GO_AHEAD_CHARS:
+        return False
+    return all(map(_GO_AHEAD.fullmatch, prompts)) or any(map(_TASK_HEADING.search, system))
 
 
 def task_in(prompt: str, template: str = "") -> str:

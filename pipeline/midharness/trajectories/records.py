@@ -29,9 +29,9 @@ class Recording:
     counts: Counter[str]
     """What was repaired or left out on the way."""
     earlier_ids: tuple[str, ...] = ()
-    """The ids that it had while it was shorter, or that earlier versions gave it."""
+    """The ids that it had while it was shorter."""
     first_message: str = ""
-    """What earlier versions stored as its task."""
+    """Version 0.1 took this for the task. Run ids are still made from it, so that they last."""
 
     def described(self, **fields: object) -> Self:
         """With these fields of its run replaced."""

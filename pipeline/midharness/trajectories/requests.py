@@ -35,6 +35,8 @@ _OTHER_FORMATS = re.compile(
     r"SEARCH/REPLACE|<<<<<<< SEARCH|\*file listing\*|`diff -U0`|\*\*\* Begin Patch|<function="
     r"|</(?:execute\w*|\w*command|cmd|bash|tool_call|action)>"
 )
+# Claude Code's system prompt opens with it. Left in, no request would continue the one before.
+_CHANGING_LINE = "x-anthropic-billing-header:"
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ def read_request(
         first_prompt(chat)
     except ValueError:
         return NotAnAction("its messages are unreadable or state no task")
+    if (first := chat[0]).role == "system" and first.content.startswith(_CHANGING_LINE):
+        first.content = first.content.partition("\n")[2]
     last = next((m for m in reversed(chat) if m.role not in ("system", "developer")), chat[-1])
     if last.role == "assistant":
         return NotAnAction("it continues a reply")
@@ -98,7 +102,7 @@ def read_request(
     if forced := offered([tool_choice]):
         allowed = {name: schema for name, schema in offered(tools).items() if name in forced}
         rules = replace(rules, tools=allowed)
-    must_call = tool_choice not in (None, "auto")
+    must_call = forced or tool_choice == "required"
     return ActionRequest(chat, replace(rules, ends_with_text=False) if must_call else rules)
 
 

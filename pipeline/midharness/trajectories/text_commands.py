@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
+from midharness.core.json_in_prose import MAX_FALSE_STARTS, next_object
 from midharness.trajectories.run_on import CLOSE, OPEN
 
 # Terminus can act without typing anything. These read as comments beside real commands.
@@ -26,9 +26,6 @@ _TAGGED = re.compile(rf"<{MINI_TAG}>(.*?)(?:(</{MINI_TAG}>)|\Z)", re.DOTALL)
 _KEY_NAME = re.compile(
     r"([CMS]-)+\S+|Enter|Escape|B?Space|B?Tab|Up|Down|Left|Right|Home|End|Page(Up|Down)|F\d+|\n?"
 )
-_OBJECT_START = re.compile(r'\{\s*"')
-# Each false start can cost a pass over the whole reply.
-_MAX_FALSE_STARTS = 100
 
 
 def outside_reasoning(find: Callable[[str], list[str]], content: str) -> list[str]:
@@ -99,12 +96,10 @@ def keystrokes(text: str, group: Callable[[list[str]], Iterable[str]] = list) ->
 def _object_with_commands(text: str) -> Any:
     """Terminus tolerates text around its JSON."""
     decoder, position, false_starts = json.JSONDecoder(strict=False), 0, 0
-    while false_starts < _MAX_FALSE_STARTS and (start := _OBJECT_START.search(text, position)):
-        with suppress(ValueError, RecursionError):
-            value, position = decoder.raw_decode(text, start.start())
-            if "commands" in value:
-                return value
-            if '"commands"' not in text[start.start() : position]:
-                continue
-        position, false_starts = start.start() + 1, false_starts + 1
+    while false_starts < MAX_FALSE_STARTS and (found := next_object(text, position, decoder)):
+        if "commands" in found.members:
+            return found.members
+        position = found.end
+        if found.error or '"commands"' in text[found.start : found.end]:
+            position, false_starts = found.start + 1, false_starts + 1
     return None

@@ -105,7 +105,7 @@ class ToolUse:
     def text(self, *, alone: bool = True) -> str:
         """'' for a shell call that runs nothing. Unless `alone`, a plain command is labelled."""
         tool, command, options = self.tool.lower(), self.command, self._options()
-        answer = self.arguments.get(_ANSWER_ARGUMENT.get(tool, ""))
+        answer = self.arguments.get(_ANSWER_ARGUMENT[tool]) if tool in _ANSWER_ARGUMENT else None
         if isinstance(answer, str) and "command" not in options:
             return final_answer_text(answer)
         if command is None:

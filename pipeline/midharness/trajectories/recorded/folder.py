@@ -13,6 +13,7 @@ from midharness.core.records import Run
 from midharness.store.files import read_json
 from midharness.store.folders import DataFolder
 from midharness.trajectories.failures import Unreadable
+from midharness.trajectories.first_reading import is_first_reading
 from midharness.trajectories.recorded.runs import recorded_runs
 from midharness.trajectories.recorded.steps import JOURNAL, RecordedStep, read_steps
 from midharness.trajectories.records import Recording
@@ -44,6 +45,7 @@ class RecordingFolder:
             self.damage = Unreadable(folder / JOURNAL, f"only its start was read ({error})")
         self.recorded = {found.run.run_id: found for found in recorded_runs(self._steps)}
         self._superseded = {id_ for found in self.recorded.values() for id_ in found.earlier_ids}
+        self._has_pairs = DataFolder(folder).pairs.exists()
         is_noted = (folder / WRITTEN).exists() and DataFolder(folder).runs.exists()
         self.written = read_json(folder / WRITTEN, Written).root if is_noted else {}
 
@@ -52,6 +54,8 @@ class RecordingFolder:
         if run.run_id not in self.recorded and run.run_id not in self._superseded:
             return False
         mark, found = fingerprint(run), self.recorded.get(run.run_id)
+        if found and self._has_pairs and is_first_reading(run, found):
+            return False
         if mark == self.written.get(run.run_id) or (found and found.run == run):
             return not self.damage
         return not self.damage and not self.written and mark in self._one_run_a_name

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from midharness.llm.model import Message
-from midharness.trajectories.conversation import read_conversation
+from midharness.trajectories.conversation import content_task_id, read_conversation
 from midharness.trajectories.formats.message_lists import CHAT
 from midharness.trajectories.leaks import without_leak
 from midharness.trajectories.recorded.chains import RequestChain, RequestChains
@@ -40,7 +40,8 @@ def recorded_runs(
     unnamed = unsorted.pop(None, RequestChain({})).requests
     for end in _ends(unnamed):
         found = _rebuild([end], unnamed)
-        *earlier, run_id = (f"{found.run.task_id}__{id_[:12]}" for id_ in end.ids if id_ in unnamed)
+        prefix = content_task_id(found.first_message)
+        *earlier, run_id = (f"{prefix}__{id_[:12]}" for id_ in end.ids if id_ in unnamed)
         yield replace(found.described(run_id=run_id), earlier_ids=tuple(earlier))
     for name in [*unsorted, *named]:
         attempts = named[name].all if name in named else [unsorted[name]]
