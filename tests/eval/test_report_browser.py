@@ -142,6 +142,21 @@ def test_markup_stays_text_wherever_it_stands(visit, make_recipe):
     assert page.title() == "data · midharness report"
 
 
+def test_later_instructions_and_other_actions_stand_in_their_places(visit, make_recipe):
+    token = "ghp_" + "a1B2c3" * 6
+    steps = [
+        Step(command="ls", observation="a.txt"),
+        Step(command="[call] edit", observation="edited", follow_ups=[f"Use {token}"]),
+        Step(command="pwd", candidates=["pwd", "id"], follow_ups=["Now stop."]),
+    ]
+    run = Run(run_id="run", task_id="task", task="Fix it.", steps=steps)
+
+    shown = visit(judged(make_recipe(), [run])).inner_text("#state")
+
+    parts = "$ ls", "Use [credential 1]", "\n[call] edit", "Now stop.", "Candidates"
+    assert sorted(parts, key=shown.index) == list(parts)
+
+
 def test_the_policy_stops_a_script_that_got_into_the_file(browser, evaluated):
     path = write_report(evaluated).outputs[0]
     path.write_bytes(path.read_bytes() + b"<script>document.title = 'ran'</script>")

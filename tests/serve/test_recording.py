@@ -11,13 +11,13 @@ from midharness.serve.lifetime import serve_until_stopped
 from midharness.serve.recording import write_runs
 from midharness.stages.importing import import_runs
 from midharness.store.files import read_jsonl
-from midharness.trajectories.conversation import BASH_TOOL
 from midharness.trajectories.discovery import read_runs
 from midharness.trajectories.documents import Document
 from midharness.trajectories.formats.table import read_trajectory
 from midharness.trajectories.recorded.runs import read_recorded
 from midharness.trajectories.recorded.steps import read_steps
 from midharness.trajectories.requests import NotAnAction, read_request
+from midharness.trajectories.tool_calls import BASH_TOOL
 from tests.support.model_server import STEP, call, completion, proxied, synchronous
 
 QUALITIES = tuple(f"echo q{n}" for n in (1, 2, 3))

@@ -204,3 +204,28 @@ def test_another_models_candidates_are_kept_only_by_choice(recipe_with, job, is_
     note.unlink(missing_ok=True)
     recipe.data.stage_record("resample").unlink()
     assert resample(recipe).counts["states_already_full"] == 12
+
+
+def test_a_session_is_replayed_as_sent_and_its_samples_follow_the_proxys_rule(
+    recipe_with, server, tmp_path
+):
+    messages = made.session()
+    messages[2]["reasoning"] = "Write first."
+    replies = [
+        made.uses("write", {"path": "b.txt"}),
+        made.uses("unknown", {}),
+        says("Done."),
+        says("All done."),
+    ]
+    server.reply, recipe = lambda command: replies[int(command[-1])], recipe_with(n=5)
+    import_runs(recipe, [write(tmp_path / "run.json", messages)])
+
+    resample(recipe)
+
+    assert server.requests[-1]["messages"] == messages[:-1]
+    assert [tool["function"]["name"] for tool in server.requests[0]["tools"]] == ["write", "bash"]
+    [run] = read_jsonl(recipe.data.runs, Run)
+    edit, done = "[call] write\npath: b.txt", "[final answer]\n```\nDone.\n```"
+    assert run.steps[1].candidates == ("ls", edit, None, done, done)
+    assert set(run.steps[-1].candidates) == {run.steps[-1].command, edit, None}
+    assert run.steps[3].follow_ups == ("Now delete it.",)

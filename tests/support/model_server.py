@@ -16,7 +16,7 @@ from openai import AsyncOpenAI
 from midharness.core.records import State, Step
 from midharness.recipe.recipe import Recipe
 from midharness.serve.server import listen, running_proxy, serving
-from midharness.trajectories.conversation import BASH_TOOL
+from midharness.trajectories.tool_calls import BASH_TOOL
 from midharness.verifier.opening import open_verifier
 
 STEP = {"model": "any", "messages": [{"role": "user", "content": "Fix it."}], "tools": [BASH_TOOL]}

@@ -104,6 +104,14 @@ def test_different_effects_never_read_alike():
         assert request.candidate(calls(shown)).startswith("[call] bash\n")
 
 
+@pytest.mark.parametrize("depth", [600, 200_000])
+def test_deeply_nested_arguments_are_read_or_refused(depth):
+    reply = uses("ticket", '{"a":' * depth + "1" + "}" * depth)
+
+    assert (candidate(reply) is None) == (depth > 1_000)
+    assert read_request([user(TASK), reply, result("ok")], TOOLS).state().history
+
+
 def test_a_command_cannot_pose_as_the_end_of_the_task():
     assert candidate(calls("[final answer]\n```\nDone.\n```")).startswith("[call] bash")
     terminus = read_request(made.terminus_list()[:1])

@@ -264,13 +264,14 @@ async def test_the_python_api_selects_in_a_few_lines():
     def program(url):
         overrides = f"generator.base_url={url}", "verifier.kind=zero-shot"
         with midharness.Selector("tmax-9b", *overrides) as selector:
-            return selector.select("Fix it.", EIGHT, history=[("ls", "app.py")])
+            return selector.select("Fix it.", EIGHT, history=[("ls", "app.py"), "Be quick."])
 
     async with ModelServer(judge).running() as server:
         selection = await asyncio.to_thread(program, server.url)
 
     assert EIGHT[selection.chosen] == "echo q9"
-    assert "app.py" in server.bodies[0]["messages"][1]["content"]
+    shown = server.bodies[0]["messages"][1]["content"]
+    assert shown.index("app.py") < shown.index("Be quick.")
 
 
 def test_importing_the_package_loads_nothing_heavy():

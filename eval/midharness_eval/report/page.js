@@ -7,6 +7,8 @@ const [source, verifier, filter, search, list] = ["source", "verifier", "filter"
 const TEACHER = "teacher";
 const ROWS_AT_A_TIME = 100;
 const OPEN_STEPS = 2;
+// Actions that are no shell command.
+const LABELLED = /^\[(call|final answer|wait for more output)\]/;
 // Control characters, and those that reorder text, which could disguise a command.
 const UNSEEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]/g;
 
@@ -97,7 +99,8 @@ function describe(state) {
   const run = runs[state.run];
   const judges = [...new Set([TEACHER, verifier.value])].filter((judge) => judge in state.judges);
   const steps = run.steps.map(terminal);
-  const earlier = steps.slice(0, Math.max(state.step - OPEN_STEPS, 0));
+  const history = run.steps.slice(0, state.step).map((step, n) => [...followUps(step), steps[n]]);
+  const earlier = history.slice(0, -OPEN_STEPS);
   return [
     element("h3", whole(run.taskId), `, turn ${state.step + 1}`),
     element("p.aside", "Run ", whole(run.id), `, reward ${run.reward}`),
@@ -105,8 +108,9 @@ function describe(state) {
     element("p.prose", whole(run.task)),
     element("h3", "History"),
     !state.step && element("p.aside", "Nothing has run yet."),
-    earlier.length && element("details", element("summary", count(earlier.length, "earlier step")), earlier),
-    steps.slice(earlier.length, state.step),
+    earlier.length && element("details", element("summary", count(earlier.length, "earlier step")), earlier.flat()),
+    history.slice(earlier.length).flat(),
+    followUps(run.steps[state.step]),
     element("h3", "Candidates"),
     candidates(state, judges),
     element("details", element("summary", "What ran next"), steps[state.step]),
@@ -116,9 +120,14 @@ function describe(state) {
   ];
 }
 
+function followUps([, , ...texts]) {
+  return texts.map((text) => element("p.prose", element("b", "The user then said: "), whole(text)));
+}
+
 function terminal([command, output]) {
+  const prompt = LABELLED.test(start(command)) ? "" : "$ ";
   const result = output === null ? element("span.gap", "No output was recorded.") : whole(output);
-  return element("div.terminal", element("pre", "$ ", whole(command)), element("pre", result));
+  return element("div.terminal", element("pre", prompt, whole(command)), element("pre", result));
 }
 
 function candidates(state, judges) {

@@ -64,7 +64,7 @@ class ShownStates:
             "steps": [],
         }
         unseen = run.steps[len(stored["steps"]) : step + 1]
-        steps = [[text(new.command), text(new.observation)] for new in unseen]
+        steps = [list(map(text, (new.command, new.observation, *new.follow_ups))) for new in unseen]
         for answer in (a for c in state["comparisons"] for a in c["answers"].values()):
             answer |= {name: text(answer[name]) for name in ("text", "note") if name in answer}
         candidates = list(map(text, offered))
@@ -139,7 +139,8 @@ def _masker(run: Run) -> Masker:
     """Knows the whole run, so a credential is masked even before the step that gives it away."""
     executed = [text for step in run.steps for text in (step.command, step.observation)]
     offered = [candidate for step in run.steps for candidate in step.candidates]
-    return Masker().learn(run.task, *filter(None, [*executed, *offered]))
+    said = [text for step in run.steps for text in step.follow_ups]
+    return Masker().learn(run.task, *said, *filter(None, [*executed, *offered]))
 
 
 @dataclass

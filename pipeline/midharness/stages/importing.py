@@ -121,8 +121,10 @@ class _Shelf:
             "error": stored.error or found.run.error,
         }
         if has_samples(stored):
-            self._store.runs[stored.run_id] = kept = stored.model_copy(update=result)
-            return ["runs_unchanged" if kept == stored else "runs_updated", KEPT]
+            if (kept := stored.model_copy(update=result)) == stored:
+                return ["runs_unchanged", KEPT]
+            self._store.runs[stored.run_id] = kept
+            return ["runs_updated", KEPT]
         self._store.runs[stored.run_id] = found.described(run_id=stored.run_id, **result).run
         self._put_transcript(found, stored.run_id)
         return ["runs_updated"]

@@ -13,9 +13,9 @@ from midharness.core.concurrency import bounded_map
 from midharness.core.errors import DataError
 from midharness.core.ids import digest, seeded
 from midharness.core.progress import Bar, progress_bar
-from midharness.core.records import Run, State
+from midharness.core.records import Run, State, Step
 from midharness.llm.generator import open_generator
-from midharness.llm.model import Message, Model, PromptTooLong, Request
+from midharness.llm.model import Message, Model, PromptTooLong, Request, Sample
 from midharness.llm.sources import Source
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.sections import Resample
@@ -23,7 +23,9 @@ from midharness.recipe.specs import GeneratorSpec
 from midharness.store.files import read_json, write_json
 from midharness.store.run_table import RunTable
 from midharness.store.stage import Counts, Stage, StageResult
-from midharness.trajectories.actions import ActionFormat, parse_action
+from midharness.trajectories.action_text import is_final_answer
+from midharness.trajectories.actions import CandidateReader, ReplyRules
+from midharness.trajectories.conversation import ChatMessage, rules_of
 from midharness.trajectories.records import Transcript
 from midharness.trajectories.run_store import RunStore, edit_runs
 
@@ -239,24 +241,29 @@ class _Resampler:
 
     async def sample(self, turns: list[_Turn]) -> None:
         run_id = turns[0].run_id
-        states, transcript = list(self.store.runs[run_id].states()), self.store.transcripts[run_id]
+        run, transcript = self.store.runs[run_id], self.store.transcripts[run_id]
+        states, rules = list(run.states()), self._rules(run, transcript)
         for turn in turns:
             # A run's prompts only grow, so after one that does not fit, none will.
             if turn.step < self.too_long_from.get(run_id, len(states)):
                 try:
-                    self.sampled[turn] = await self._candidates(turn, states[turn.step], transcript)
+                    samples = await self._draw(turn, states[turn.step], transcript)
+                    self.sampled[turn] = _candidates(samples, rules, run.steps[turn.step])
                 except PromptTooLong:
                     self.too_long_from[run_id] = turn.step
             self.counts["states_too_long"] += turn not in self.sampled
             if turn in self.sampled or not self.is_limited:
                 self.bar.advance()
 
-    async def _candidates(
-        self, turn: _Turn, state: State, transcript: Transcript
-    ) -> list[str | None]:
+    def _rules(self, run: Run, transcript: Transcript) -> ReplyRules:
+        if self.generator.settings.action_format == "line":
+            return ReplyRules("line")
+        chat = [ChatMessage.model_validate(message) for message in transcript.messages]
+        return rules_of(chat, transcript.action_format, transcript.tools, run.source)
+
+    async def _draw(self, turn: _Turn, state: State, transcript: Transcript) -> list[Sample]:
         settings = self.generator.settings
         line = settings.action_format == "line"
-        action_format: ActionFormat = "line" if line else transcript.action_format
         recorded = transcript.messages[: transcript.turn_starts[turn.step]]
         request = Request(
             messages=list(_plain_text(state)) if line else recorded,
@@ -272,16 +279,23 @@ class _Resampler:
         )
         samples = await self.model.sample(request)
         self.counts["cut_off_candidates"] += sum(not sample.finished for sample in samples)
-        return [parse_action(s.message, action_format) if s.finished else None for s in samples]
+        return samples
+
+
+def _candidates(samples: list[Sample], rules: ReplyRules, step: Step) -> list[str | None]:
+    answers = filter(is_final_answer, filter(None, step.candidates))
+    reader = CandidateReader(rules, first_answer=next(answers, None))
+    return [reader.candidate(sample.message) if sample.finished else None for sample in samples]
 
 
 def _plain_text(state: State) -> Iterable[Message]:
     """The turns without tools or reasoning, for a model that knows neither."""
     yield {"role": "system", "content": LINE_INSTRUCTIONS}
     yield {"role": "user", "content": state.task}
-    for step in state.history:
+    for done, step in enumerate(state.history, start=1):
         yield {"role": "assistant", "content": f"$ {step.command}"}
-        yield {"role": "user", "content": step.observation or "(no output)"}
+        said = (later.text for later in state.follow_ups if later.after_steps == done)
+        yield {"role": "user", "content": "\n\n".join([step.observation or "(no output)", *said])}
 
 
 def _extended(run: Run, added: dict[int, list[str | None]]) -> Run:

@@ -10,11 +10,12 @@ from typing import Any
 
 from midharness.judging.prompts import fence
 
-FINAL_ANSWER = "[final answer]"
+_FINAL_ANSWER = "[final answer]"
 WAITING = "[wait for more output]"
 _CALL = "[call]"
-_LABELS = (FINAL_ANSWER, WAITING, _CALL)
+_LABELS = (_FINAL_ANSWER, WAITING, _CALL)
 _LABELLED_LINE = re.compile(rf"^[ \t]*(?:{'|'.join(map(re.escape, _LABELS))})", re.MULTILINE)
+_LONGEST_NAME = 100
 _NAME = re.compile(r"[\w-]+")
 # Text that would read as a number, a quoted string or another JSON value.
 _LIKE_JSON = re.compile(r'["\[{]|(?:true|false|null|NaN|-?Infinity|-?\d[\d.eE+-]*)\Z')
@@ -24,12 +25,16 @@ def is_labelled(action: str) -> bool:
     return action.startswith(_LABELS)
 
 
+def is_final_answer(action: str) -> bool:
+    return action.startswith(_FINAL_ANSWER)
+
+
 def imitates_a_label(command: str) -> bool:
     return "[" in command and bool(_LABELLED_LINE.search(command))
 
 
 def final_answer_text(answer: str) -> str:
-    return f"{FINAL_ANSWER}\n{fence(answer.strip())}"
+    return f"{_FINAL_ANSWER}\n{fence(answer.strip())}"
 
 
 def call_text(tool: str, arguments: Mapping[str, Any]) -> str:
@@ -43,7 +48,10 @@ def _members(prefix: str, members: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _lines(name: str, value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and value:
+    # A name is repeated for all that it holds, so nesting cannot go on without end.
+    if len(name) > _LONGEST_NAME:
+        yield f"{name}: {json.dumps(value, ensure_ascii=False, sort_keys=True)}"
+    elif isinstance(value, dict) and value:
         yield from _members(f"{name}.", value)
     elif isinstance(value, list) and any(isinstance(item, str | dict | list) for item in value):
         for place, item in enumerate(value):

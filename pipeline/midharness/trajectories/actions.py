@@ -12,6 +12,7 @@ from midharness.trajectories.action_text import (
     call_text,
     final_answer_text,
     imitates_a_label,
+    is_final_answer,
     is_labelled,
 )
 from midharness.trajectories.run_on import CLOSE, OPEN, split_leak
@@ -84,6 +85,22 @@ class ReplyRules:
         return text_commands.tagged(text)
 
 
+@dataclass
+class CandidateReader:
+    """Reads the samples of one state, in their order."""
+
+    rules: ReplyRules
+    first_answer: str | None = None
+    """No two final answers are worded alike, so this one stands for them all."""
+
+    def candidate(self, reply: Message) -> str | None:
+        """None unless the harness would accept the reply."""
+        action = self.rules.action(reply)
+        if action and is_final_answer(action):
+            self.first_answer = action = self.first_answer or action
+        return action
+
+
 def parse_action(message: Message, action_format: ActionFormat) -> str | None:
     """Where nothing but the format is known of the harness."""
     return ReplyRules(action_format).action(message)
@@ -136,10 +153,7 @@ def _is_command(key: str, value: object) -> bool:
 
 
 def _calls_text(uses: list[ToolUse]) -> str | None:
-    try:
-        texts = [use.text() for use in uses]
-    except RecursionError:
-        return None
+    texts = [use.text() for use in uses]
     if len(uses) > 1 and any(map(is_labelled, texts)):
         texts = [use.text(alone=False) for use in uses]
     return _joined(texts)

@@ -30,8 +30,7 @@ from midharness.trajectories.instructions import (
 )
 from midharness.trajectories.records import Recording, Transcript
 from midharness.trajectories.text_commands import MINI_TAG, TASK_COMPLETE
-from midharness.trajectories.tool_calls import BASH_TOOL as BASH_TOOL
-from midharness.trajectories.tool_calls import offered, tools_seen_in
+from midharness.trajectories.tool_calls import BASH_TOOL, offered, tools_seen_in
 
 # SWE-agent and Cline end on these calls, and reject a reply without any.
 _ENDING_TOOLS = {"submit", "attempt_completion"}
@@ -130,11 +129,14 @@ def read_conversation(
 
     first_message = task_in(next((m.content for m in chat if m.role == "user"), ""), template)
     run_id = f"{task_id or content_task_id(first_message)}__{_identity(messages, session)}"
-    uses_tools = action_format.startswith("tool_call")
+    if action_format.startswith("tool_call"):
+        tools = tools or (tools_seen_in(messages) if action_format == "tool_calls" else [BASH_TOOL])
+    else:
+        tools = []
     transcript = Transcript(
         run_id=run_id,
         action_format=action_format,
-        tools=list(tools or tools_seen_in(messages)) if uses_tools else [],
+        tools=list(tools),
         messages=messages,
         turn_starts=turns.starts,
     )

@@ -33,7 +33,7 @@ _CONTEXT_MESSAGE = re.compile(
 )
 # Claude Code passes on what the user types during a turn inside a reminder.
 _RELAYED = re.compile(
-    r"<system-reminder>\s*The user sent [^\n]*message[^\n]*:\n(.*?)"
+    r"<system-reminder>\s*The user sent [^\n]{0,40}message[^\n]{0,40}:\n(.*?)"
     r"(?:\n\n(?:IMPORTANT: After|Please address)|</system-reminder>|\Z)",
     re.DOTALL,
 )

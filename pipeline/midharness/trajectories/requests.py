@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from midharness.core.records import State, encodable
-from midharness.llm.model import Message
-from midharness.trajectories.action_text import FINAL_ANSWER
-from midharness.trajectories.actions import ActionFormat, ReplyRules
+from midharness.trajectories.actions import ActionFormat, CandidateReader
 from midharness.trajectories.conversation import (
     ChatMessage,
     action_format_of,
@@ -45,11 +43,9 @@ class NotAnAction:
     """One of a few fixed phrases, so that it can be counted."""
 
 
-@dataclass
-class ActionRequest:
+@dataclass(kw_only=True)
+class ActionRequest(CandidateReader):
     chat: list[ChatMessage]
-    rules: ReplyRules
-    first_answer: str | None = None
 
     @property
     def action_format(self) -> ActionFormat:
@@ -62,16 +58,6 @@ class ActionRequest:
         for step in turns.steps:
             state = state.told(*step.follow_ups).after(without_leak(step))
         return state.told(*encodable(turns.follow_ups))
-
-    def candidate(self, reply: Message) -> str | None:
-        """None unless the harness would accept the reply. Ask in the order of the samples.
-
-        No two final answers are worded alike, so the first stands for them all.
-        """
-        action = self.rules.action(reply)
-        if action and action.startswith(FINAL_ANSWER) and len(reply.get("tool_calls") or ()) < 2:
-            self.first_answer = action = self.first_answer or action
-        return action
 
 
 def read_request(
@@ -102,8 +88,9 @@ def read_request(
     if forced := offered([tool_choice]):
         allowed = {name: schema for name, schema in offered(tools).items() if name in forced}
         rules = replace(rules, tools=allowed)
-    must_call = forced or tool_choice == "required"
-    return ActionRequest(chat, replace(rules, ends_with_text=False) if must_call else rules)
+    if forced or tool_choice == "required":
+        rules = replace(rules, ends_with_text=False)
+    return ActionRequest(rules, chat=chat)
 
 
 def _format_asked_for(

@@ -103,10 +103,10 @@ class ToolUse:
         )
 
     def text(self, *, alone: bool = True) -> str:
-        """'' for a shell call that runs nothing. Unless `alone`, a plain command is labelled."""
+        """'' for a shell call that runs nothing. Unless `alone`, it is always shown as a call."""
         tool, command, options = self.tool.lower(), self.command, self._options()
         answer = self.arguments.get(_ANSWER_ARGUMENT[tool]) if tool in _ANSWER_ARGUMENT else None
-        if isinstance(answer, str) and "command" not in options:
+        if alone and isinstance(answer, str) and "command" not in options:
             return final_answer_text(answer)
         if command is None:
             runs_nothing = self.is_shell and not (self.is_readable and options)
@@ -183,7 +183,11 @@ def _schemas(tools: Any) -> Iterator[tuple[str, Schema]]:
         match tool:
             case {"function": {"name": str(name), "parameters": dict(schema)}}:
                 yield name, schema
-            case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}}:
+            case (
+                {"function": {"name": str(name)}}
+                | {"custom": {"name": str(name)}}
+                | {"name": str(name)}
+            ):
                 yield name, {}
 
 

@@ -15,8 +15,8 @@ from midharness.trajectories.conversation import content_task_id
 from midharness.verifier.evidence import what_to_serve
 from midharness.verifier.opening import open_verifier
 
-History = Iterable[tuple[str, str]]
-"""Each command that has run, with its output."""
+History = Iterable[tuple[str, str] | str]
+"""Each command that has run, with its output. Text alone is a later instruction of the user's."""
 
 
 class AsyncSelector:
@@ -44,9 +44,15 @@ class AsyncSelector:
         if isinstance(candidates, str) or not candidates:
             raise ValueError("candidates must be a list of one or more commands")
         task = encodable(task)
-        steps = (Step(command=command, observation=output) for command, output in history)
-        state = reduce(State.after, steps, State.start(content_task_id(task), task))
+        state = reduce(_after, history, State.start(content_task_id(task), task))
         return await self._verifier.choose(state, encodable(list(candidates)), self._spec.base.seed)
+
+
+def _after(state: State, entry: tuple[str, str] | str) -> State:
+    if isinstance(entry, str):
+        return state.told(encodable(entry))
+    command, output = entry
+    return state.after(Step(command=command, observation=output))
 
 
 class Selector:

@@ -16,9 +16,9 @@ from midharness.recipe.gold_settings import Gold
 from midharness.serve.wire import Rejected
 from midharness.store.journal import Journal
 from midharness.trajectories.actions import parse_action
-from midharness.trajectories.conversation import BASH_TOOL
 from midharness.trajectories.requests import read_request
 from midharness.trajectories.text_commands import ENTER, TASK_COMPLETE, WAIT
+from midharness.trajectories.tool_calls import BASH_TOOL
 
 
 def after(*outputs):

@@ -13,7 +13,7 @@ from midharness.llm.probing import check_server
 from midharness.llm.server import connected
 from midharness.recipe.harbor_settings import Harbor
 from midharness.recipe.specs import GeneratorSpec
-from midharness.trajectories.conversation import BASH_TOOL
+from midharness.trajectories.tool_calls import BASH_TOOL
 
 _KEPT = "Finished trials are kept."
 _AGENT_FIXES = {
