@@ -50,11 +50,13 @@ async def compare(model, adapters, states, with_reasoning):
     for state, candidates in states:
         selections = []
         for side, engine in enumerate([shared, separate]):
+            engine.engine.trunks.clear()  # Each state is timed cold.
             verifier = Verifier(engine, renderer, "decision", settings, "verifier")
             selection, spent = await timed(verifier.choose(state, candidates, seed=0))
             selections.append(selection)
             seconds["decision"][side] += spent
         for side, engine in enumerate([shared, separate] if with_reasoning else []):
+            engine.engine.trunks.clear()
             verifier = Verifier(engine, renderer, "reasoning", settings, "verifier")
             seconds["reasoning"][side] += (
                 await timed(replay(verifier, state, candidates, selections[0]))

@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from midharness.core.errors import ModelError
+from midharness.judging.calls import LabelPair
 from midharness.llm.chat import Chat
 from midharness.llm.engine import Engine
 from midharness.llm.generator import open_generator
@@ -61,7 +62,7 @@ def test_a_batch_gets_the_answers_of_transformers_own_generate(tmp_path, kind):
         output = model.generate(ids, max_new_tokens=request.max_tokens, do_sample=False)
         expected = engine.chat.text(output[0, len(prompt) :]).removesuffix("<|im_end|>")
         assert texts(reply) == [expected]
-        logits = model(ids).logits[0, -1, engine.chat.labels].tolist()
+        logits = model(ids).logits[0, -1, engine.chat.label_ids(LabelPair())].tolist()
         assert found[:2] == pytest.approx(logits, abs=1e-4)
 
 

@@ -12,6 +12,7 @@ from midharness.prefix.decoding import SeparateDecoder, SharedDecoder
 from midharness.prefix.layout import TreeLayout
 from midharness.prefix.model import PROVED_MODEL_TYPES, can_share_prefixes, share_prefixes
 from midharness.prefix.tree import build_tree, split_by_budget
+from midharness.prefix.trunks import Trunks
 from tests.support.models import plain_logits, random_model, random_rows, shared_logits, tiny_config
 
 
@@ -86,13 +87,14 @@ def test_shared_decoding_equals_separate_decoding(kind, stem_length):
     rng = random.Random(stem_length)
     stem = rng.choices(range(300), k=stem_length)
     plain, shared = plain_and_shared(kind)
-    trunk = None
+    trunks = Trunks(limit=0)
     # The second batch continues the first one's trunk, and the third cannot.
     for seed, start in enumerate([stem, [*stem, 5], [7, *stem]]):
         rows = [start + row for row in random_rows(seed, count=4, lengths=(1, 3, 70))]
+        trunk = trunks.longest(kind, rows)
         expected, found = SeparateDecoder(plain, rows), SharedDecoder(shared, rows, trunk)
-        trunk = found.trunk
-        assert trunk.tokens[: len(start)].tolist() == start
+        trunks.keep(kind, found.trunk, lasting=False)
+        assert found.trunk.tokens[: len(start)].tolist() == start
         for step in range(36):
             assert relative_error(found.logits(), expected.logits()) < 1e-4
             kept = range(step in (0, 5), len(found.logits()))

@@ -17,7 +17,7 @@ from tests.support.corpora import with_corpus
 from tests.support.teacher_setup import made_up_runs
 from tests.support.training import adapter, adapter_error, tiny_recipe
 
-VARIANTS = ["reasoning", "decision"]
+VARIANTS = ["reasoning", "decision", "score"]
 
 
 def uneven_recipe(folder, model, accumulation):

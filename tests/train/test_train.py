@@ -137,7 +137,6 @@ def test_labels_are_the_answer_and_its_end_after_the_exact_serving_prompt(tmp_pa
         assert [markers[m] for m in ("<|im_start|>", "<|im_end|>", "</think>")] == [3, 3, 1]
         assert answer[-1] == tokenizer.convert_tokens_to_ids("<|im_end|>")
         assert parse_verdict(tokenizer.decode(answer[:-1])).reasoning == spelled
-        assert tokenizer.decode(example.tokens[example.winner_at :]).startswith(row["winner"])
 
 
 @pytest.mark.parametrize("share", [True, False])
@@ -258,12 +257,38 @@ def test_wandb_gets_loss_accuracy_and_speed_without_a_login(tmp_path, tiny_qwen,
         monkeypatch.setenv(name, str(tmp_path))
     trainer = {"report_to": "wandb", "logging_steps": 1, "max_steps": 1}
 
-    train(tiny_recipe(tmp_path, tiny_qwen, trainer=trainer, variants=["reasoning", "decision"]))
+    train(tiny_recipe(tmp_path, tiny_qwen, trainer=trainer, variants=["score", "decision"]))
 
     logs = [path.read_bytes() for path in tmp_path.glob("wandb/offline-run-*/*.wandb")]
     assert len(logs) == 2
     for name in b"train/loss", b"train/winner_accuracy", b"train/row_tokens_per_second":
         assert all(name in log for log in logs)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"bf16": True}, {"share_prefixes": False}], ids=["shared", "bfloat16", "plain"]
+)
+def test_writing_verdicts_to_measure_them_leaves_training_as_it_was(
+    tmp_path, tiny_qwen, monkeypatch, settings
+):
+    options = {
+        "trainer": {"logging_steps": 1, "max_steps": 2, "bf16": "bf16" in settings},
+        "share_prefixes": settings.get("share_prefixes", True),
+        "lora": {"r": 4, "dropout": 0.2},
+        "runs": made_up_runs(tasks=4, steps=2, candidates=2),
+    }
+    quiet, writing = (tiny_recipe(tmp_path / name, tiny_qwen, **options) for name in "ab")
+    train(quiet)
+    monkeypatch.setattr("midharness.train.reasoning.WRITING_STEPS", 2)
+
+    train(writing)
+
+    state = json.loads(
+        (writing.checkpoints.adapter("reasoning") / "trainer_state.json").read_text()
+    )
+    # A random model writes no valid verdict.
+    assert [entry.get("winner_accuracy") for entry in state["log_history"][:2]] == [None, 0]
+    assert adapter_error(adapter(writing), adapter(quiet)) == 0
 
 
 def test_a_dry_run_counts_what_training_then_does(reference):

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from midharness.core.records import Answer, Pair, Variant, Verdict
 from midharness.judging.mechanisms.tournament import Outcome, win_rates
+from midharness.judging.variants.table import VARIANTS
 from midharness_eval import bootstrap
 from midharness_eval.results import (
     Agreement,
@@ -37,7 +38,7 @@ def measure(variant: Variant, rings: Sequence[Ring]) -> OfflineResult:
         states=len(rings),
         pairs=len(asked),
         teacher_distribution=_distribution(pair.teacher for pair in asked),
-        verifiers={name: _measures(rings, name, bool(shared)) for name in VERIFIERS},
+        verifiers={name: _measures(variant, rings, name, bool(shared)) for name in VERIFIERS},
         agreement_gain=bootstrap.difference(
             _agreements(shared, "distilled"), _agreements(shared, "zero_shot"), RESAMPLES
         ),
@@ -52,17 +53,20 @@ def top_candidate(answers: Iterable[tuple[Pair, Answer]]) -> int:
     return max(sorted(wins), key=wins.__getitem__)
 
 
-def chosen_candidate(answers: Sequence[tuple[Pair, Answer]]) -> int | None:
-    """The highest win rate, as the tournament counts it; the earliest among equals.
+def chosen_candidate(answers: Sequence[tuple[Pair, Answer]], variant: Variant | None) -> int | None:
+    """As the variant chooses, or by win rate as the tournament does; the earliest among equals.
 
     None if a candidate has no valid comparison, where the proxy takes the first valid one.
     """
-    rates = win_rates({(p.a, p.b): None if a is None else Outcome.of(a) for p, a in answers})
+    standings = VARIANTS[variant].standings if variant else win_rates
+    rates = standings({(p.a, p.b): None if a is None else Outcome.of(a) for p, a in answers})
     shown = sorted({place for pair, _ in answers for place in (pair.a, pair.b)})
     return max(shown, key=rates.__getitem__) if len(rates) == len(shown) else None
 
 
-def _choice_gains(rings: Sequence[Ring], name: VerifierName) -> Iterator[tuple[str, float]]:
+def _choice_gains(
+    variant: Variant, rings: Sequence[Ring], name: VerifierName
+) -> Iterator[tuple[str, float]]:
     """A candidate's score is the mean of those that the teacher gave it in the state's pairs."""
     for ring in rings:
         scores: dict[int, list[int]] = {place: [] for p in ring for place in (p.pair.a, p.pair.b)}
@@ -71,15 +75,18 @@ def _choice_gains(rings: Sequence[Ring], name: VerifierName) -> Iterator[tuple[s
                 scores[asked.pair.a].append(asked.teacher.score_a)
                 scores[asked.pair.b].append(asked.teacher.score_b)
         if all(scores.values()):
-            first, chosen = min(scores), chosen_candidate([(p.pair, p.answers[name]) for p in ring])
+            first = min(scores)
+            chosen = chosen_candidate([(p.pair, p.answers[name]) for p in ring], variant)
             gain = fmean(scores[first if chosen is None else chosen]) - fmean(scores[first])
             yield ring[0].pair.task_id, gain
 
 
-def _measures(rings: Sequence[Ring], name: VerifierName, any_shared: bool) -> VerifierMeasures:
+def _measures(
+    variant: Variant, rings: Sequence[Ring], name: VerifierName, any_shared: bool
+) -> VerifierMeasures:
     asked = _balanced(rings)
     by_turn = {label: [ring for ring in rings if _turns(ring) == label] for label in TURNS}
-    gains = list(_choice_gains(rings, name))
+    gains = list(_choice_gains(variant, rings, name))
     return VerifierMeasures(
         choice_gain=_mean(gains),
         choice_states=len(gains),

@@ -94,8 +94,9 @@ class GoldState:
     def is_decisive(self) -> bool:
         return any(self.regrets.values())
 
-    def choice(self, answers: JudgeAnswers) -> int | None:
-        return chosen_candidate([(pair, answers.get(pair.pair_id)) for pair in self.paired.pairs])
+    def choice(self, answers: JudgeAnswers, variant: Variant | None) -> int | None:
+        said = [(pair, answers.get(pair.pair_id)) for pair in self.paired.pairs]
+        return chosen_candidate(said, variant)
 
 
 def coverage(states: Sequence[GoldState]) -> Coverage:
@@ -129,7 +130,7 @@ def measure_judge(
         if answers is not None
     ]
     first = [min(state.branches) for state in states]
-    choices = first if answers is None else [state.choice(answers) for state in states]
+    choices = first if answers is None else [state.choice(answers, variant) for state in states]
     regrets = [
         (state, state.regrets[default if choice is None else choice], state.regrets[default])
         for state, choice, default in zip(states, choices, first, strict=True)

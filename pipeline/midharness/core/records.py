@@ -29,7 +29,7 @@ VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$"), AfterValidator(h
 """Of the environment. A key pasted in its place would be written into stage records."""
 Score = Annotated[int, Field(ge=1, le=10)]
 Winner = Literal["A", "B", "TIE"]
-Variant = Literal["reasoning", "decision"]
+Variant = Literal["reasoning", "decision", "score"]
 Labels = Literal["teacher", "gold", "mixed"]
 Split = Literal["train", "analysis"]
 

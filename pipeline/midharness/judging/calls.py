@@ -1,14 +1,23 @@
 """What was asked of a model, and what that took. The paper's cost measures (B.4) start here."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from midharness.core.records import Record, Text
 
 TournamentStage = Literal[
-    "warm-up", "all-pairs", "ring", "pivots", "adaptive", "listwise", "pointwise"
+    "warm-up", "all-pairs", "ring", "pivots", "adaptive", "listwise", "pointwise", "score"
 ]
 """The calls of one stage and round run in parallel."""
+
+
+class LabelPair(NamedTuple):
+    """The two first tokens of a reply between which a probability is read."""
+
+    first: str = "A"
+    second: str = "B"
+    needs_both: bool = False
+    """A bound on the less likely one can name a winner, but cannot rank candidates."""
 
 
 class Usage(Record):
@@ -26,7 +35,7 @@ class Call(Record):
     """The candidates, by their places among the step's samples, in the order shown."""
     reply: Text | None = None
     preference: float | None = None
-    """A decision-only verifier's probability of A."""
+    """A decision-only verifier's probability of A, or a scorer's of Yes."""
     failure: Text | None = None
     """Why the call gave no usable answer."""
     outage: bool = False

@@ -34,7 +34,7 @@ class Inquiry(Protocol):
     async def preferences(
         self, stage: TournamentStage, groups: Groups, render: Render
     ) -> list[list[float]]:
-        """Read from the probabilities of the reply's first token."""
+        """The probability that the reply starts with the variant's first label, not its second."""
 
     def compare(self, stage: TournamentStage, pairs: Groups) -> Comparisons:
         """In the way of the verifier's variant."""

@@ -9,9 +9,11 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from midharness.core.errors import ModelError
+from midharness.judging.calls import LabelPair
 from midharness.llm.encoding import Encoder
 from midharness.llm.model import Message, Request
 from midharness.llm.weights import explained_loading
+from midharness.prefix.tree import common_length
 
 
 class Chat:
@@ -53,10 +55,11 @@ class Chat:
         added = self.tokenizer.added_tokens_decoder
         return int(closing[0] if closing and closing[0] in added else self.tokenizer.eos_token_id)
 
-    @cached_property
-    def labels(self) -> list[int]:
-        """The tokens `A` and `B`."""
-        return [ids[-1] for ids in self._encoder.encode(["A", "B"])]
+    def label_ids(self, labels: LabelPair) -> list[int]:
+        """The first tokens in which the two labels differ."""
+        first, second = self._encoder.encode([labels.first, labels.second])
+        place = common_length(first, second)
+        return [first[place], second[place]]
 
     def text(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(ids))

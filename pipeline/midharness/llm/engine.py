@@ -25,9 +25,9 @@ from midharness.llm.weights import (
     load_config,
 )
 from midharness.prefix.decoding import Decoder, SeparateDecoder, SharedDecoder
-from midharness.prefix.layout import Trunk
 from midharness.prefix.model import can_share_prefixes, share_prefixes
-from midharness.prefix.tree import Row, split_by_budget
+from midharness.prefix.tree import Row, common_length, split_by_budget
+from midharness.prefix.trunks import Trunks
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +38,16 @@ SHORT_REPLY_TOKENS = 128
 """Replies this short get four times the rows, since each step has a cost whatever it holds."""
 UNSHARED_TOKENS = 32_768
 
+KEPT_BYTES = 2**30
+"""Of agents' states, between their steps. A GPU gives a tenth of its memory."""
+APART_FROM_TOKENS = 1_024
+"""Shorter states cost less run again in one batch than continued one at a time."""
+SEAM_TOKENS = 2
+"""A state's last tokens may be cut otherwise once a step follows them."""
+
 
 class LabelLogits(NamedTuple):
-    """Of `A` and `B` as the first token of the reply."""
+    """Of the request's two labels, as the first token of the reply."""
 
     a: float
     b: float
@@ -60,7 +67,10 @@ class Engine:
         self._context = context_length(config) or 2**31
         self._ends = {self.chat.end_of_turn, self.chat.tokenizer.eos_token_id}
         self._share = share and can_share_prefixes(config)
-        self._trunks: dict[str | None, Trunk] = {}
+        on_gpu = self._base.device.type == "cuda"
+        self.trunks = Trunks(
+            torch.cuda.get_device_properties().total_memory // 10 if on_gpu else KEPT_BYTES
+        )
         if self._share:
             share_prefixes(self._base)
         elif share:
@@ -98,8 +108,14 @@ class Engine:
         fitting = [row for row, prompt in enumerate(prompts) if len(prompt) < self._context]
         found = {}
         for group, decoder in self._batches([(requests[row], prompts[row]) for row in fitting]):
-            for row, (a, b) in zip(group, decoder.logits(self.chat.labels), strict=True):
-                found[fitting[row]] = LabelLogits(float(a), float(b), len(prompts[fitting[row]]))
+            rows = [fitting[place] for place in group]
+            logits = {
+                labels: decoder.logits(self.chat.label_ids(labels)).tolist()
+                for labels in {requests[row].labels for row in rows}
+            }
+            for place, row in enumerate(rows):
+                a, b = logits[requests[row].labels][place]
+                found[row] = LabelLogits(a, b, len(prompts[row]))
         return [found.get(row) or self._too_long(prompt) for row, prompt in enumerate(prompts)]
 
     def first_logprobs(self, requests: Sequence[Request]) -> Tensor:
@@ -122,27 +138,48 @@ class Engine:
             fits = not continued or count * own_tokens <= UNSHARED_TOKENS
             return self._share and count <= most_rows and fits
 
-        by_adapter = defaultdict(list)
-        for row, (request, _) in enumerate(rows):
-            by_adapter[request.adapter].append(row)
-        for adapter, members in by_adapter.items():
+        for adapter, state, members in self._by_state(rows):
             with self._switched_to(adapter), torch.inference_mode():
                 prompts = [rows[row][1] for row in members]
                 groups = split_by_budget(prompts, BATCH_TOKENS, allows)
                 # Groups are sorted, so their outermost rows are the first to part from a stem.
                 edges = [np.array(prompts[group[at]]) for group in groups for at in (0, -1)]
                 for group in groups:
-                    decoder = self._decoder([prompts[place] for place in group], adapter, edges)
+                    own = [prompts[place] for place in group]
+                    decoder = self._decoder(own, adapter, state, edges)
                     yield [members[place] for place in group], decoder
 
+    def _by_state(
+        self, rows: Sequence[tuple[Request, list[int]]]
+    ) -> list[tuple[str | None, tuple[int, ...], list[int]]]:
+        """The rows of each adapter and state. Those with no state worth keeping share `()`."""
+        by_text = defaultdict(list)
+        for row, (request, _) in enumerate(rows):
+            by_text[request.adapter, _state_text(request) if self._share else None].append(row)
+        groups = defaultdict(list)
+        for (adapter, text), members in by_text.items():
+            request, prompt = rows[members[0]]
+            is_alone = sum(other == adapter for other, _ in by_text) == 1
+            length = 0
+            if text is not None and (is_alone or len(prompt) > APART_FROM_TOKENS):
+                messages = [*request.messages[:-1], {**request.messages[-1], "content": text}]
+                (cut,) = self.chat.prompts([request.model_copy(update={"messages": messages})])
+                length = max(common_length(cut, prompt) - SEAM_TOKENS, 0)
+            is_kept = is_alone or length >= APART_FROM_TOKENS
+            groups[adapter, tuple(prompt[:length]) if is_kept else ()] += members
+        # A state then comes before those that continue it.
+        return [(*key, groups[key]) for key in sorted(groups, key=lambda key: key[1])]
+
     def _decoder(
-        self, prompts: list[list[int]], adapter: str | None, others: Sequence[Row]
+        self, prompts: list[list[int]], adapter: str | None, state: Row, others: Sequence[Row]
     ) -> Decoder:
         if not self._share:
             return SeparateDecoder(self._base, prompts)
-        # A tournament's later batches continue from the state that its first one ran.
-        decoder = SharedDecoder(self._base, prompts, self._trunks.pop(adapter, None), others)
-        self._trunks[adapter] = decoder.trunk
+        trunk = self.trunks.longest(adapter, prompts)
+        decoder = SharedDecoder(self._base, prompts, trunk, others, stop=len(state) or None)
+        self.trunks.keep(
+            adapter, decoder.trunk, lasting=0 < len(decoder.trunk.tokens) <= len(state)
+        )
         return decoder
 
     @contextmanager
@@ -179,3 +216,10 @@ class Engine:
         return PromptTooLong(
             f"The maximum context length is {self._context} tokens; the prompt has {len(prompt)}."
         )
+
+
+def _state_text(request: Request) -> str | None:
+    if request.candidate_chars is None:
+        return None
+    text: str = request.messages[-1]["content"]
+    return text[: len(text) - request.candidate_chars]

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from pydantic import Field
+
 from midharness.core.records import Record
-from midharness.judging.calls import Usage
+from midharness.judging.calls import LabelPair, Usage
 
 Message = dict[str, Any]
 """In the form of OpenAI's Chat Completions."""
@@ -35,6 +37,10 @@ class Request(Record):
     """None leaves it to the model's chat template."""
     adapter: str | None = None
     """None is the base model."""
+    labels: LabelPair = Field(LabelPair(), exclude=True)
+    """For `decide`."""
+    candidate_chars: int | None = Field(None, exclude=True)
+    """The last message ends with this much about candidates. Later steps continue the rest."""
 
 
 def verifier_request(messages: Sequence[Message], **settings: Any) -> Request:
@@ -61,7 +67,7 @@ class Model(Protocol):
 
 class VerifierModel(Model, Protocol):
     async def decide(self, request: Request) -> tuple[float, Usage]:
-        """The probability that the reply starts with A rather than B."""
+        """The probability that the reply starts with the first label rather than the second."""
 
     async def likeliest(self, request: Request) -> dict[str, float]:
         """The log-probabilities of the reply's `TOP_TOKENS` likeliest first tokens."""

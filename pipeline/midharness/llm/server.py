@@ -63,12 +63,13 @@ class ServerModel:
         logprobs, usage = await self._first_token(request)
         # A label outside the likeliest is at most as likely as the last of them.
         floor = min(logprobs.values())
-        a, b = logprobs.get("A", floor), logprobs.get("B", floor)
-        if not {"A", "B"} <= logprobs.keys() and abs(a - b) < math.log(99):
+        first, second, needs_both = request.labels
+        a, b = logprobs.get(first, floor), logprobs.get(second, floor)
+        if not {first, second} <= logprobs.keys() and (needs_both or abs(a - b) < math.log(99)):
             raise InvalidReply(
-                f"The verifier at {self.address} did not give the log-probabilities of both A and "
-                f"B among its {len(logprobs)} likeliest tokens. Check that thinking is off, or set "
-                "verifier.variant to reasoning."
+                f"The verifier at {self.address} did not give the log-probabilities of both "
+                f"{first} and {second} among its {len(logprobs)} likeliest tokens. Check that "
+                "thinking is off, or set verifier.variant to reasoning."
             )
         return preference_for_a(a, b), usage
 
@@ -154,8 +155,8 @@ class ServerModel:
         if not logprobs or not all(map(math.isfinite, logprobs.values())):
             raise ModelError(
                 f"The {self._role} at {self.address} gives no log-probabilities, which the "
-                "decision variant and the start-up check need. Use a server that does, such as "
-                "vLLM or llama-server."
+                "decision and score variants and the start-up check need. Use a server that does, "
+                "such as vLLM or llama-server."
             )
         return logprobs, usage_of(completion)
 

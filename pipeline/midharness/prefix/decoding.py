@@ -65,19 +65,23 @@ class SharedDecoder:
         rows: Sequence[Row],
         trunk: Trunk | None = None,
         others: Sequence[Row] = (),
+        stop: int | None = None,
     ) -> None:
-        """The trunk stops where any of `others` leaves it, if they share a good part of it."""
+        """The rows must go on beyond `trunk`.
+
+        The new trunk has at most `stop` tokens. It also ends where any of `others` leaves it, if
+        they share a good part of it.
+        """
         self._model = model
-        # Each row keeps its last token, whose final state is needed.
-        if trunk is None or any(
-            common_length(row[:-1], trunk.tokens) < len(trunk.tokens) for row in rows
-        ):
-            trunk = Trunk()
+        trunk = trunk or Trunk()
         past = len(trunk.tokens)
         rests = [np.asarray(row[past:]) for row in rows]
+        # Each row keeps its last token, whose final state is needed.
         stem = past + min(common_length(rest[:-1], rests[0]) for rest in rests)
         forks = [common_length(other, rows[0]) for other in others]
-        shared = max(min([stem, *(fork for fork in forks if 3 * fork >= stem)]) - past, 0)
+        shared = max(
+            min([stem, stop or stem, *(fork for fork in forks if 3 * fork >= stem)]) - past, 0
+        )
         # As a row of its own, the shared part ends a segment, so its state can be kept.
         tree = build_tree([*rests, rests[0][:shared]] if shared else rests)
         ends = np.array([path[-1] for path in tree.paths])
@@ -89,13 +93,18 @@ class SharedDecoder:
         self._continuation: _Continuation | None = None
         self.trunk = trunk
         if shared:
+            # Copies, since a view would keep the whole tree's memory alive.
+            def part(tensors: dict[int, Tensor], kept: slice) -> dict[int, Tensor]:
+                return {layer: tensor[kept].clone() for layer, tensor in tensors.items()}
+
+            tokens, last = slice(past + shared), slice(-1, None)
             self.trunk = Trunk(
-                np.asarray(rows[0][: past + shared]),
+                np.asarray(rows[0][tokens]),
                 Memory(
-                    {layer: keys[: past + shared] for layer, keys in memory.keys.items()},
-                    {layer: values[: past + shared] for layer, values in memory.values.items()},
-                    {layer: recent[-1:] for layer, recent in memory.recent.items()},
-                    {layer: states[-1:].clone() for layer, states in memory.states.items()},
+                    part(memory.keys, tokens),
+                    part(memory.values, tokens),
+                    part(memory.recent, last),
+                    part(memory.states, last),
                 ),
             )
 

@@ -44,6 +44,12 @@ class Memory:
     states: dict[int, Tensor] = field(default_factory=dict)
     """[ends, heads, key width, value width]."""
 
+    @property
+    def size(self) -> int:
+        """In bytes. A view counts as the whole tensor that it keeps alive."""
+        kinds = self.keys, self.values, self.recent, self.states
+        return sum(tensor.untyped_storage().nbytes() for kind in kinds for tensor in kind.values())
+
 
 @dataclass(frozen=True)
 class Trunk:

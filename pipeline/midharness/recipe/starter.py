@@ -10,6 +10,7 @@ from midharness.recipe.loading import BUNDLED, default_folders, find_yaml, load_
 from midharness.store.files import writing
 
 PLACEHOLDER = "your/model"
+_VARIANTS = ["reasoning", "decision", "score"]
 
 _HEADER = """\
 # A verifier for your own agent, from its runs. Each commented key shows its default.
@@ -32,7 +33,11 @@ def starter_recipe(path: Path, model: str | None, base_url: str | None) -> str:
     for option, text in {"PATH": path.stem, "--model": model, "--base-url": base_url}.items():
         if text is not None and not (text.strip() and text.isprintable()):
             raise RecipeError(f"{option} is empty, or holds a control character. Type it again.")
-    given = {"model": model or PLACEHOLDER, "generator.base_url": base_url}
+    given = {
+        "model": model or PLACEHOLDER,
+        "generator.base_url": base_url,
+        "train.variants": _VARIANTS,
+    }
     blocks = ["\n".join(_lines(key, given, default_folders(path))) + "\n" for key in _KEYS]
     return "\n".join([_HEADER, *blocks])
 
@@ -51,7 +56,7 @@ def write_new(path: Path, text: str) -> None:
         raise RecipeError(f"{path} exists, and is left as it is. Give another name.") from None
 
 
-def _lines(key: str, given: Mapping[str, str | None], folders: Mapping[str, str]) -> Iterator[str]:
+def _lines(key: str, given: Mapping[str, object], folders: Mapping[str, str]) -> Iterator[str]:
     doc, name = key_doc(key), key.rpartition(".")[2]
     if doc.section:
         yield f"{name}:"

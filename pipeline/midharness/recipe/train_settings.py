@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from midharness.core.records import Record, Variant
 from midharness.recipe.sections import Fraction
@@ -19,9 +19,22 @@ class Lora(Record):
     """The names of the modules to adapt. By default every projection of the text model."""
 
 
+class ScoreLoss(Record):
+    absolute: NonNegativeFloat = 1.0
+    """The weight of the term that holds each candidate's score to the teacher's."""
+    ties: NonNegativeFloat = 0.0
+    """The weight of a tie, which pulls its two scores together. A win weighs 1."""
+    gap_power: NonNegativeFloat = 0.0
+    """A win weighs the gap between the teacher's scores, over 9, to this power."""
+    margin: NonNegativeFloat = 0.0
+    """A winner should lead by this much times that gap over 9."""
+    labels: NonNegativeFloat = 0.1
+    """The weight of the term that keeps `Yes` and `No` among the likeliest first tokens."""
+
+
 class Train(Record):
     variants: Annotated[tuple[Variant, ...], Field(min_length=1)] = ("reasoning", "decision")
-    """`reasoning` writes reasons, scores and a winner. `decision` answers in one token."""
+    """`reasoning` writes a verdict on a pair, `decision` one token. `score` rates one candidate."""
     share_prefixes: bool = True
     """Compute a prefix that rows share once. `false` runs the same batches as padded rows."""
     grouping: Literal["shuffled", "state", "task"] = "state"
@@ -36,6 +49,10 @@ class Train(Record):
     """`SFTConfig` fields for the reasoning variant alone."""
     decision: dict[str, Any] = Field(default_factory=dict)
     """`SFTConfig` fields for the decision variant alone."""
+    score: dict[str, Any] = Field(default_factory=dict)
+    """`SFTConfig` fields for the scorer alone."""
+    score_loss: ScoreLoss = ScoreLoss()
+    """What the scorer's loss adds to the Bradley-Terry loss of each judged pair."""
 
     def trainer_settings(self, variant: Variant) -> dict[str, Any]:
         return {**self.trainer, **getattr(self, variant)}

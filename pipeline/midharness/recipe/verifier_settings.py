@@ -25,7 +25,7 @@ class VerifierSettings(Record):
     price: Price | None = None
     """For a frontier model of unknown price, other than the teacher. 0 is free."""
     variant: Variant = "reasoning"
-    """Which adapter and prompt to compare with. Unless it is set, `serve` takes the best."""
+    """Which adapter and prompt to judge with. Unless it is set, `serve` takes the best."""
     mechanism: Mechanism = "pairwise"
     """`pairwise` is the paper's tournament. `adaptive` asks about half as many comparisons."""
     check: bool = True
@@ -85,6 +85,11 @@ class VerifierSettings(Record):
             raise ValueError(
                 f"the {self.variant} variant reads one token's probabilities, so it has no use "
                 "for thinking or several samples; remove them, or set variant to reasoning"
+            )
+        if self.kind == "frontier" and self.compares_pairs and VARIANTS[self.variant].scores_alone:
+            raise ValueError(
+                f"the {self.variant} variant reads log-probabilities, which a frontier model does "
+                "not give; set mechanism to pointwise, or variant to reasoning"
             )
         if self.samples > 1 and self.temperature == 0:
             raise ValueError("several samples at temperature 0 are all alike; raise it")

@@ -1,8 +1,8 @@
-"""balance: split by task, even out the labels, and write both corpora (paper, B.3)."""
+"""balance: split by task, even out the labels, and write each variant's corpus (paper, B.3)."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from contextlib import ExitStack
 from itertools import product
 from typing import get_args
@@ -40,6 +40,9 @@ def balance_stage(recipe: Recipe) -> Stage:
     # Folders balanced before there were gold labels or a `min_gap` do not have those keys.
     unset = {"labels"} if labels == "teacher" else None
     settings = recipe.balance.model_dump(exclude=unset, exclude_none=True)
+    # An older folder lacks a newer variant's corpus, and is current until that variant is wanted.
+    lacking = [v for v in recipe.train.variants if not data.corpus(v, "train").exists()]
+    is_older = lacking and data.prompt_format.exists()
     return Stage(
         "balance",
         data.stage_record("balance"),
@@ -56,6 +59,7 @@ def balance_stage(recipe: Recipe) -> Stage:
             **{last.data.split: "`midharness run`" for last in recipe.earlier_rounds[-1:]},
         },
         outputs=[data.split, data.prompt_format, *(data.corpus(*corpus) for corpus in CORPORA)],
+        unfinished=f"the {lacking[0]} corpus is missing" if is_older else None,
     )
 
 
@@ -89,11 +93,11 @@ def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
     folders = [data, *(earlier.data for earlier in reversed(recipe.earlier_rounds))]
     stored = {task: side for f in folders for task, side in read_split(f.split).items()}
     split = extend_split(stored, winners, recipe.balance.analysis_share, recipe.seed)
-    kept: dict[str, Judgment] = {}
+    kept: set[str] = set()
     for side in get_args(Split):
         members = [j for j in clear if split[task_of[j.pair_id]] == side]
         _require_both_winners(recipe, side, Counter(j.winner for j in members))
-        kept |= {j.pair_id: j for j in balanced(members, recipe.seed)}
+        kept |= {j.pair_id for j in balanced(members, recipe.seed)}
     write_json(data.split, StoredSplit(split))
 
     sides = Counter(split[task] for task in winners)
@@ -106,10 +110,12 @@ def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
         "judgments_without_a_pair": len(judgments) - len(current),
         **({"below_min_gap": len(current) - len(clear)} if recipe.balance.min_gap else {}),
         "dropped_to_balance": len(clear) - len(kept),
-        "ties": sum(judgment.winner == "TIE" for judgment in kept.values()),
+        "ties": sum(judgments[pair].winner == "TIE" for pair in kept),
         "train_tasks": sides["train"],
         "analysis_tasks": sides["analysis"],
-        **_write_corpora(recipe, Renderer(prompt_format), kept, split),
+        **_write_corpora(
+            recipe, Renderer(prompt_format), {j.pair_id: j for j in clear}, kept, split
+        ),
     }
     write_json(data.prompt_format, prompt_format)
     write_card(recipe, counts, recipe.balance.labels)
@@ -131,20 +137,30 @@ def _require_both_winners(recipe: Recipe, side: Split, wins: Counter[Winner]) ->
         f"The {side} tasks in {files} have {wins['A']} A wins and {wins['B']} B wins, so "
         f"balancing keeps no win. {fix}"
     )
-    if side == "train":
+    if side == "train" and not all(VARIANTS[v].scores_alone for v in recipe.train.variants):
         raise DataError(problem)
     log.warning(problem)
 
 
 def _write_corpora(
-    recipe: Recipe, renderer: Renderer, kept: Mapping[str, Judgment], split: Mapping[str, Split]
+    recipe: Recipe,
+    renderer: Renderer,
+    judged: Mapping[str, Judgment],
+    kept: Set[str],
+    split: Mapping[str, Split],
 ) -> Counts:
+    """`kept` are the pairs that balancing left."""
     counts = Counter({f"{variant}_{side}_rows": 0 for variant, side in CORPORA})
     with ExitStack() as stack:
-        writers = {c: stack.enter_context(corpus_writer(recipe.data.corpus(*c))) for c in CORPORA}
-        bar = stack.enter_context(progress_bar("balance", len(kept)))
+        writers = {
+            (variant, side): stack.enter_context(
+                corpus_writer(recipe.data.corpus(variant, side), VARIANTS[variant].columns)
+            )
+            for variant, side in CORPORA
+        }
+        bar = stack.enter_context(progress_bar("balance", len(judged)))
         for paired in (state for run in paired_runs(recipe.data) for state in run):
-            pairs = [pair for pair in paired.pairs if pair.pair_id in kept]
+            pairs = [pair for pair in paired.pairs if pair.pair_id in judged]
             if not pairs:
                 continue
             context, side = renderer.context(paired.state), split[paired.state.task_id]
@@ -155,9 +171,10 @@ def _write_corpora(
                 states_with_credentials_masked=int(bool(context.masker.learn(*commands).known)),
             )
             for pair in pairs:
-                judgment = kept[pair.pair_id]
+                judgment = judged[pair.pair_id]
                 for variant, form in VARIANTS.items():
-                    if form.learns_ties or judgment.winner != "TIE":
+                    is_wanted = form.scores_alone or pair.pair_id in kept
+                    if is_wanted and (form.learns_ties or judgment.winner != "TIE"):
                         row = form.row(renderer, context, paired.commands(pair), judgment)
                         writers[variant, side].add(paired.state, judgment, row)
                         counts[f"{variant}_{side}_rows"] += 1

@@ -1,6 +1,6 @@
-"""The corpus on disk: Parquet, in TRL's conversational prompt and completion form."""
+"""The corpus on disk: Parquet, with a row for each judged pair."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,13 @@ from midharness.judging.variants.form import Columns
 from midharness.store.files import atomic
 
 _MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
-SCHEMA = pa.schema(
-    [
-        *((name, pa.string()) for name in ("pair_id", "task_id", "state_id", "winner")),
-        ("prompt", _MESSAGES),
-        ("completion", _MESSAGES),
-        ("chat_template_kwargs", pa.struct([("enable_thinking", pa.bool_())])),
-    ]
-)
+_IDENTITY = "pair_id", "task_id", "state_id", "winner"
+_TYPES = {
+    **dict.fromkeys([*_IDENTITY, "candidate_a", "candidate_b"], pa.string()),
+    **dict.fromkeys(["prompt", "completion"], _MESSAGES),
+    **dict.fromkeys(["score_a", "score_b"], pa.int8()),
+    "chat_template_kwargs": pa.struct([("enable_thinking", pa.bool_())]),
+}
 GROUP_ROWS = 512
 
 
@@ -44,15 +43,16 @@ class CorpusWriter:
 
     def flush(self) -> None:
         if self._rows:
-            self._parquet.write_table(pa.Table.from_pylist(self._rows, SCHEMA))
+            self._parquet.write_table(pa.Table.from_pylist(self._rows, self._parquet.schema))
             self._rows.clear()
 
 
 @contextmanager
-def corpus_writer(path: Path) -> Iterator[CorpusWriter]:
+def corpus_writer(path: Path, columns: Sequence[str]) -> Iterator[CorpusWriter]:
+    schema = pa.schema([(name, _TYPES[name]) for name in (*_IDENTITY, *columns)])
     # A state's rows lie together, so zstd stores their shared text about once.
     options = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
-    with atomic(path) as draft, pq.ParquetWriter(draft, SCHEMA, **options) as parquet:
+    with atomic(path) as draft, pq.ParquetWriter(draft, schema, **options) as parquet:
         writer = CorpusWriter(parquet)
         yield writer
         writer.flush()

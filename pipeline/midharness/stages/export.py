@@ -148,9 +148,10 @@ def _probe(model: str, provenance: Provenance, adapter: Path) -> list[Probe]:
 
     engine = Engine(model, {"verifier": adapter})
     renderer = Renderer(provenance.prompt_format, provenance.masking)
+    form = VARIANTS[provenance.variant]
     context, probes = renderer.context(_PROBE_STATE), []
     for commands in _PROBE_COMMANDS, _PROBE_COMMANDS[::-1]:
-        messages = VARIANTS[provenance.variant].prompt(renderer, context, commands).messages()
+        messages = form.prompt(renderer, context, commands).messages()
         base, adapted = engine.first_logprobs(
             [verifier_request(messages, adapter=name) for name in (None, "verifier")]
         )
@@ -158,7 +159,7 @@ def _probe(model: str, provenance: Provenance, adapter: Path) -> list[Probe]:
             *adapted.topk(_PROBE_TOKENS).indices.tolist(),
             *base.topk(_PROBE_TOKENS).indices.tolist(),
         ]
-        ids = list(dict.fromkeys([*engine.chat.labels, *likeliest]))
+        ids = list(dict.fromkeys([*engine.chat.label_ids(form.labels), *likeliest]))
         probes.append(
             Probe(
                 messages=messages,
@@ -198,7 +199,7 @@ def serve_command(
     model_type: str,
     others: Mapping[str, Path] | None = None,
 ) -> str:
-    """`others` are more adapters by name, so that one server can evaluate both variants."""
+    """`others` are more adapters by name, so that one server can evaluate every variant."""
     adapters = {recipe.verifier.model: adapter, **(others or {})}
     allowed = next((allowed for allowed in VLLM_RANKS if allowed >= rank), rank)
     return shlex.join(

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from midharness.core.records import Variant
+from midharness.judging.variants.table import VARIANTS
 from midharness.recipe.recipe import Recipe
 from midharness.stages.balance import corpus_masking
 from midharness.store.manifests import ADAPTER_FILES, PROVENANCE, WEIGHTS
@@ -89,9 +90,13 @@ def is_main_process() -> bool:
 def training_stage(recipe: Recipe, variant: Variant) -> Stage:
     source, settings = recipe.corpus_source, recipe.train
     trainer = settings.trainer_settings(variant)
-    maker = "`midharness balance`" + (
-        " for the recipe in corpus_from" if recipe.corpus_from else ""
-    )
+    elsewhere = " for the recipe in corpus_from" if recipe.corpus_from else ""
+    maker = f"`midharness balance`{elsewhere}"
+    if source.prompt_format.exists():  # An older folder is current without a newer variant.
+        maker = f"`midharness balance --set 'train.variants=[{variant}]'`{elsewhere}"
+    shaping = {"share_prefixes", "grouping", "lora"}
+    if VARIANTS[variant].scores_alone:
+        shaping.add("score_loss")
     inputs = {source.corpus(variant, "train"): maker, source.prompt_format: maker}
     if earlier := recipe.earlier_adapter(variant):
         inputs[earlier / WEIGHTS] = f"`midharness train` for round {recipe.round - 1}"
@@ -102,7 +107,7 @@ def training_stage(recipe: Recipe, variant: Variant) -> Stage:
             "model": model_identity(recipe.model),
             "seed": recipe.seed,
             "train": {
-                **settings.model_dump(include={"share_prefixes", "grouping", "lora"}),
+                **settings.model_dump(include=shaping),
                 "trainer": _shaping(trainer),
             },
         },

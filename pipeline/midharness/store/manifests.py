@@ -4,7 +4,9 @@ from typing import Any
 
 from midharness.core.errors import DataError
 from midharness.core.records import Record, Variant
+from midharness.judging.calls import LabelPair
 from midharness.judging.prompts import PromptFormat
+from midharness.judging.variants.table import VARIANTS
 from midharness.store.files import file_hash, read_json
 from midharness.store.folders import CheckpointFolder
 
@@ -42,6 +44,13 @@ class Probe(Record):
 class Manifest(Provenance):
     adapter_sha256: str
     probes: list[Probe]
+
+    @property
+    def labels(self) -> LabelPair:
+        """As a server spells them, since a tokenizer may cut one. Each probe begins with them."""
+        usual = VARIANTS[self.variant].labels
+        first, second, *_ = self.probes[0].tokens if self.probes else usual[:2]
+        return usual._replace(first=first, second=second)
 
 
 def exported_manifest(checkpoints: CheckpointFolder, variant: Variant) -> Manifest:

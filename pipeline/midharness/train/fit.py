@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from midharness.core.allocator import keep_freed_memory
 from midharness.core.ids import digest
 from midharness.core.progress import Bar, console, progress_bar
 from midharness.judging.prompts import PromptFormat
+from midharness.judging.variants.table import VARIANTS
 from midharness.llm.weights import load_base
 from midharness.prefix.kernel_check import choose_kernels
 from midharness.prefix.model import share_prefixes
@@ -31,8 +33,10 @@ from midharness.train.arguments import lora_config, trainer_arguments
 from midharness.train.checkpoints import last_complete, totals_at
 from midharness.train.dropout import use_sparse_dropout
 from midharness.train.job import Job
+from midharness.train.ranking import ScoreTrainer
+from midharness.train.reasoning import ReasoningTrainer
 from midharness.train.spec import TrainingSpec
-from midharness.train.trainer import Batches, VerifierTrainer
+from midharness.train.trainer import Batches, DecisionTrainer, VerifierTrainer
 
 log = logging.getLogger(__name__)
 
@@ -129,8 +133,13 @@ def build_trainer(spec: TrainingSpec, job: Job, arguments: SFTConfig) -> Verifie
         arguments.world_size,
         arguments.dataloader_num_workers,
     )
-    return VerifierTrainer(
-        batches,
+    form = VARIANTS[spec.variant]
+    make = (
+        partial(ScoreTrainer, batches, spec.settings.score_loss)
+        if form.scores_alone
+        else partial(ReasoningTrainer if form.writes else DecisionTrainer, batches)
+    )
+    return make(
         model=PeftModel.from_pretrained(model, adapter, is_trainable=True) if adapter else model,
         args=arguments,
         data_collator=collator,
@@ -177,10 +186,10 @@ class _Progress(TrainerCallback):
 
     def on_log(self, args: Any, state: Any, control: Any, **named: Any) -> None:
         if "loss" in (logs := named["logs"]):
-            note = (
-                f"loss {logs['loss']:.3f}, winner accuracy {logs['winner_accuracy']:.0%}, "
-                f"{logs['row_tokens_per_second']:,.0f} tokens/s"
-            )
+            facts = [f"loss {logs['loss']:.3f}"]
+            if "winner_accuracy" in logs:
+                facts.append(f"winner accuracy {logs['winner_accuracy']:.0%}")
+            note = ", ".join([*facts, f"{logs['row_tokens_per_second']:,.0f} tokens/s"])
             self._bar.note(note)
             if not console.is_terminal:
                 log.info("step %d of %d: %s", state.global_step, state.max_steps, note)

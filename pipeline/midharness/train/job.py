@@ -8,11 +8,12 @@ from typing import Any, Self
 import torch
 from trl.trainer.sft_config import SFTConfig
 
+from midharness.judging.variants.table import VARIANTS
 from midharness.llm.chat import Chat
 from midharness.llm.weights import context_length, load_config
 from midharness.prefix.model import can_share_prefixes
 from midharness.train.batching import Schedule
-from midharness.train.examples import Examples
+from midharness.train.examples import Examples, ScoredPairs
 from midharness.train.memory import Footprint, MemoryPlan, device_capacity, footprint, plan_memory
 from midharness.train.passes import Collator
 from midharness.train.spec import TrainingSpec
@@ -43,8 +44,10 @@ class Job:
             needs = replace(needs, fixed_bytes=needs.fixed_bytes // arguments.world_size)
 
         limit = min(filter(None, [arguments.max_length, context_length(config), 2**31]))
+        form = VARIANTS[spec.variant]
+        read = ScoredPairs if form.scores_alone else Examples
         with arguments.main_process_first(local=False):
-            examples = Examples(spec.corpus, chat, limit, scratch)
+            examples = read(spec.corpus, chat, limit, scratch)
         state, group = {
             "shuffled": ("pair_id", "pair_id"),
             "state": ("state_id", "state_id"),
@@ -69,5 +72,6 @@ class Job:
                 "more GPUs, or leave them out with a lower train.trainer.max_length.",
                 *(memory.peak_bytes / 2**30, capacity / 2**30),
             )
-        collator = Collator(share, memory.pass_tokens, chat.end_of_turn)
+        scored = chat.label_ids(form.labels) if form.scores_alone else []
+        collator = Collator(share, memory.pass_tokens, chat.end_of_turn, scored_tokens=scored)
         return cls(chat, examples, schedule, collator, dtype, needs, memory)

@@ -11,7 +11,7 @@ from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
 from midharness.prefix.layout import Kernels, TreeLayout
 from midharness.prefix.tree import build_tree, split_by_budget
-from midharness.train.examples import Example
+from midharness.train.examples import Example, ScoredPair
 
 IGNORED = -100
 
@@ -19,9 +19,13 @@ IGNORED = -100
 @dataclass(frozen=True)
 class Pass:
     inputs: dict[str, Any]
-    winners: Tensor
-    """Where the winner tokens lie among the model's outputs, flattened."""
-    row_tokens: int
+    firsts: Tensor
+    """Where the answers' first tokens lie among the model's outputs, flattened."""
+    rows: Sequence[Example]
+
+    @property
+    def row_tokens(self) -> int:
+        return sum(len(row.tokens) for row in self.rows)
 
     @property
     def computed_tokens(self) -> int:
@@ -34,25 +38,37 @@ class Collator:
     budget: int
     pad_token: int
     kernels: Kernels | None = None
+    scored_tokens: Sequence[int] = ()
+    """A scorer's two labels, whose log-probabilities its loss reads."""
 
-    def __call__(self, examples: Sequence[Example]) -> list[Pass]:
+    def __call__(self, examples: Sequence[Example | ScoredPair]) -> list[Pass]:
         if not examples:
             return [self.idle()]
         if self.share:
             groups = split_by_budget([example.tokens for example in examples], self.budget)
-            return [_shared([examples[row] for row in group], self.kernels) for group in groups]
+            return [self._pass([examples[row] for row in group]) for group in groups]
         passes, waiting = [], sorted(examples, key=lambda example: -len(example.tokens))
         while waiting:
-            count = max(self.budget // len(waiting[0].tokens), 1)
-            passes.append(self._padded(waiting[:count]))
+            count = max(self.budget // (len(waiting[0].tokens) * len(waiting[0].rows)), 1)
+            passes.append(self._pass(waiting[:count]))
             waiting = waiting[count:]
         return passes
 
     def idle(self) -> Pass:
         """Adds nothing to the gradient, but takes part in the other processes' collectives."""
-        (real,) = self([Example(np.full(2, self.pad_token), answer_start=1, winner_at=1)])
+        real = self._pass([Example(np.full(2, self.pad_token), answer_start=1)])
         real.inputs["labels"].fill_(IGNORED)
-        return Pass(real.inputs, real.winners[:0], row_tokens=0)
+        return Pass(real.inputs, real.firsts[:0], rows=())
+
+    def _pass(self, examples: Sequence[Example | ScoredPair]) -> Pass:
+        rows = [row for example in examples for row in example.rows]
+        made = _shared(rows, self.kernels) if self.share else self._padded(rows)
+        if self.scored_tokens:
+            labels = made.inputs["labels"]
+            made.inputs["score_ids"] = torch.tensor(self.scored_tokens).repeat(*labels.shape, 1)
+            judged = [example.judged for example in examples if isinstance(example, ScoredPair)]
+            made.inputs["judged"] = torch.tensor(judged).view(-1, 3)
+        return made
 
     def _padded(self, examples: Sequence[Example]) -> Pass:
         rows = [
@@ -64,8 +80,8 @@ class Collator:
         ]
         inputs = DataCollatorForLanguageModeling(self.pad_token)(rows)
         outputs_per_row = inputs["input_ids"].shape[1] - 1
-        winners = [row * outputs_per_row + e.winner_at - 1 for row, e in enumerate(examples)]
-        return Pass(inputs, torch.tensor(winners), sum(len(e.tokens) for e in examples))
+        firsts = [row * outputs_per_row + e.answer_start - 1 for row, e in enumerate(examples)]
+        return Pass(inputs, torch.tensor(firsts), examples)
 
 
 def _shared(examples: Sequence[Example], kernels: Kernels | None) -> Pass:
@@ -80,6 +96,6 @@ def _shared(examples: Sequence[Example], kernels: Kernels | None) -> Pass:
             "labels": labels,
             "shift_labels": labels,
         },
-        torch.from_numpy(firsts + [e.winner_at - e.answer_start for e in examples]),
-        sum(len(example.tokens) for example in examples),
+        torch.from_numpy(firsts),
+        examples,
     )

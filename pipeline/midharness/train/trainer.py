@@ -63,6 +63,8 @@ class Batches:
 
 class VerifierTrainer(SFTTrainer):
     model: Any
+    _pass: Pass
+    """The one being run."""
 
     def __init__(self, batches: Batches, **options: Any) -> None:
         super().__init__(train_dataset=batches.examples.dataset, **options)
@@ -70,10 +72,8 @@ class VerifierTrainer(SFTTrainer):
         self.totals: Counter[str] = Counter()
         self._recent: Counter[str] = Counter()
         self._logged_at = time.monotonic()
-        self._top1 = torch.empty(0)
         # It stays on the device, and is read only when the adapter is saved.
         self._loss_was_finite = torch.ones((), dtype=torch.bool, device=self.args.device)
-        self.model.register_forward_hook(self._keep_top1)
 
     def get_train_dataloader(self) -> Any:
         return self._batches
@@ -92,16 +92,15 @@ class VerifierTrainer(SFTTrainer):
         passes += [self._batches.collator.idle() for _ in range(most - len(passes))]
         ends_step, loss = self.accelerator.sync_gradients, torch.zeros((), device=self.args.device)
         while passes:
-            one = passes.pop(0)  # Its attention masks are freed with it.
+            self._pass = one = passes.pop(0)
             # DeepSpeed takes its optimizer step in any backward pass that synchronises.
             self.accelerator.sync_gradients = ends_step and not passes
             loss += super().training_step(model, one.inputs, num_items_in_batch)  # type: ignore[no-untyped-call]
             self._recent.update(
-                rows=len(one.winners),
-                right=int(self._top1.flatten()[one.winners].sum()),
                 row_tokens=one.row_tokens,
                 computed_tokens=one.computed_tokens if one.row_tokens else 0,
             )
+        del self._pass  # Its attention masks are freed with it.
         self._loss_was_finite &= loss.isfinite()
         return loss
 
@@ -111,6 +110,7 @@ class VerifierTrainer(SFTTrainer):
         recent, now = self._recent_of_all(), time.monotonic()
         if recent["rows"]:
             logs["winner_accuracy"] = recent["right"] / recent["rows"]
+        if recent["row_tokens"]:
             logs["row_tokens_per_second"] = recent["row_tokens"] / (now - self._logged_at)
         self.totals.update(recent)
         self._recent, self._logged_at = Counter(), now
@@ -143,9 +143,6 @@ class VerifierTrainer(SFTTrainer):
         result: Tensor = self.accelerator.gather(torch.tensor([numbers], device=self.args.device))
         return result
 
-    def _keep_top1(self, _module: object, _inputs: object, output: Any) -> None:
-        self._top1 = output.is_top1.detach()
-
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         super()._save_checkpoint(model, trial)  # type: ignore[no-untyped-call]
         totals = self.totals + self._recent_of_all()
@@ -155,3 +152,15 @@ class VerifierTrainer(SFTTrainer):
 
     def _send_telemetry(self) -> None:
         """Nothing is uploaded unless asked for."""
+
+
+class DecisionTrainer(VerifierTrainer):
+    """The answer's first token names the winner, so its accuracy comes with the loss."""
+
+    def __init__(self, batches: Batches, **options: Any) -> None:
+        super().__init__(batches, **options)
+        self.model.register_forward_hook(self._count_winners)
+
+    def _count_winners(self, _module: object, _inputs: object, output: Any) -> None:
+        right = output.is_top1.flatten()[self._pass.firsts]
+        self._recent.update(rows=len(right), right=int(right.sum()))

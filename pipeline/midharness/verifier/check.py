@@ -67,7 +67,7 @@ def check_files(manifest: Manifest, folder: Path) -> None:
 
 
 async def check_logprobs(model: VerifierModel) -> None:
-    """Without them, a decision-only verifier would fall back at every step."""
+    """Without them, a verifier that reads one token would fall back at every step."""
     await model.likeliest(verifier_request([{"role": "user", "content": "Reply A or B."}]))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from midharness.core.errors import ModelError
 from midharness.core.ids import seeded
 from midharness.core.records import Answer, State, Variant
-from midharness.judging.calls import Call, TournamentStage, outage_in
+from midharness.judging.calls import Call, LabelPair, TournamentStage, outage_in
 from midharness.judging.inquiry import Comparisons, Groups, Parsed, Render
 from midharness.judging.mechanisms.table import MECHANISMS
 from midharness.judging.mechanisms.tournament import Selection
@@ -37,11 +37,15 @@ class Verifier:
     adapter: str | None = None
     """Named on verification calls only. None is the zero-shot verifier."""
     warms_cache: bool = False
+    labels: LabelPair | None = None
+    """The variant's labels as the model's tokenizer begins them, where that is known."""
 
     async def choose(self, state: State, candidates: Sequence[str | None], seed: int) -> Selection:
         """The one selection function. A failed call is kept and left out; it never raises."""
         step = _Inquiry(self, state, candidates, seed)
-        selection = await MECHANISMS[self.settings.mechanism].choose(step)
+        method = MECHANISMS[self.settings.mechanism]
+        own_way = VARIANTS[self.variant].choose if method.compares_pairs else None
+        selection = await (own_way or method.choose)(step)
         return replace(selection, calls=tuple(step.calls))
 
     async def compare(self, state: State, pairs: Sequence[tuple[str, str]]) -> list[Answer]:
@@ -154,6 +158,8 @@ class _Inquiry:
             temperature=settings.sampling_temperature,
             max_tokens=settings.reply_tokens,
             seed=self.seed + number,
+            labels=self.verifier.labels or VARIANTS[self.verifier.variant].labels,
+            candidate_chars=len(prompt.candidates),
         )
 
 

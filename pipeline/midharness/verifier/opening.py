@@ -55,6 +55,7 @@ async def open_verifier(spec: VerifierSpec) -> AsyncIterator[Verifier]:
             settings,
             adapter=name if spec.has_adapter else None,
             warms_cache=settings.warm_cache and isinstance(model, ServerModel),
+            labels=manifest.labels if manifest else None,
         )
 
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from midharness.core.records import Verdict
-from midharness.judging.calls import TournamentStage
+from midharness.judging.calls import LabelPair, TournamentStage
 from midharness.judging.inquiry import Comparisons, Groups, Inquiry, Render
+from midharness.judging.mechanisms.table import Choose
+from midharness.judging.mechanisms.tournament import Outcomes, win_rates
 from midharness.judging.prompts import Context, Prompt, Renderer
 
 Columns = dict[str, Any]
@@ -25,7 +27,16 @@ class Form:
     """For the dataset card. It follows the variant's name and "rows"."""
     writes: bool = False
     """Whether the answer is text. Otherwise it is read from one token's probabilities."""
+    labels: LabelPair = LabelPair()  # noqa: RUF009 (a tuple)
+    columns: tuple[str, ...] = ("prompt", "completion", "chat_template_kwargs")
+    """Those of `row`."""
     learns_ties: bool = True
+    scores_alone: bool = False
+    """It sees one candidate at a time. It learns to rank them, and no position needs balancing."""
+    choose: Choose | None = None
+    """Takes the place of any mechanism that compares pairs."""
+    standings: Callable[[Outcomes], dict[int, float]] = win_rates
+    """For evaluation: from its answers on pairs, figures whose highest is the one it chooses."""
 
 
 def exchange(prompt: Prompt, answer: str) -> Columns:
