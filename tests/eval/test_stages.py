@@ -85,9 +85,10 @@ def test_other_names_are_refused(name):
 def test_each_way_of_choosing_executes_its_own_candidate(online):
     chosen = {"base": 0, "first-runnable": 0, "majority": 1, "listwise-n2": 1}
     chosen |= dict.fromkeys(["listwise", "pointwise", "frontier"], 3)
-    for variant in "reasoning", "decision":
+    variants = "reasoning", "decision", "score"
+    for variant in variants:
         chosen |= {f"zero-shot-{variant}": 3, f"distilled-{variant}": 3}
-    recipe = export(online(*chosen))
+    recipe = export(online(*chosen, sections={"train": {"variants": variants}}))
 
     found = outcomes(recipe)
 

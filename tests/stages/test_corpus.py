@@ -217,7 +217,9 @@ def test_min_gap_leaves_out_close_judgments_but_no_task(make_recipe):
 
     kept = {row["pair_id"] for corpus in CORPORA for row in rows(recipe, *corpus)}
     assert counts["below_min_gap"] == len(close) == 45 and not kept & close
-    assert len(kept) == 120 - 45 - counts["dropped_to_balance"]
+    assert len(kept) == 120 - 45  # The scorer needs no balance.
+    balanced_rows = counts["reasoning_train_rows"] + counts["reasoning_analysis_rows"]
+    assert balanced_rows == len(kept) - counts["dropped_to_balance"]
     assert len(read_split(recipe.data.split)) == 6
 
 

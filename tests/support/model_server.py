@@ -58,7 +58,7 @@ def completion(messages, logprobs=None, usage=True, finish_reason="stop"):
 
 
 def is_verification(body):
-    return body["messages"][0]["content"].startswith(("You verify", "Which next"))
+    return body["messages"][0]["content"].startswith(("You verify", "Which next", "Is the cand"))
 
 
 def shown(body):
@@ -76,6 +76,8 @@ def judge(body):
         answer = {"reason": "r", "best": qualities.index(max(qualities)) + 1}
     elif '"predicted_next_state"' in instructions:
         answer = {"reason": "r", "predicted_next_state": "s", "score": qualities[0]}
+    elif "Yes or No" in instructions:
+        return completion([say("No")], {"No": -1.0, "Yes": qualities[0] - 11.0})
     else:
         a, b = qualities
         if body.get("logprobs"):

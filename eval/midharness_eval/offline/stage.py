@@ -12,6 +12,7 @@ from midharness.core.ids import digest
 from midharness.core.records import Answer, Judgment, Pair, Record, Run, Variant, Verdict
 from midharness.environments.trained import TrainedTasks
 from midharness.judging.pairing import PairedState, with_stored_pairs
+from midharness.judging.variants.table import VARIANTS
 from midharness.recipe.eval_settings import CHOOSERS
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.specs import VerifierSpec
@@ -21,6 +22,7 @@ from midharness.stages.corpus import read_column
 from midharness.stages.pairs import MAKES_RUNS
 from midharness.stages.splitting import read_split
 from midharness.store.files import read_jsonl, write_json, write_jsonl
+from midharness.store.folders import DataFolder
 from midharness.store.journal import Journal
 from midharness.store.label_file import read_judgments
 from midharness.store.labels import corpus_labels, label_files
@@ -72,11 +74,16 @@ def offline_stage(recipe: Recipe, variant: Variant) -> Stage:
             source.runs: MAKES_RUNS,
             source.pairs: "`midharness pairs`",
             **_reference(recipe),
-            source.corpus(variant, "analysis"): "`midharness balance`",
+            _balanced_corpus(source, variant): "`midharness balance`",
             recipe.checkpoints.export(variant) / MANIFEST: "`midharness export`",
         },
         outputs=[files.result, files.answers],
     )
+
+
+def _balanced_corpus(source: DataFolder, variant: Variant) -> Path:
+    """A scorer is measured on the decision variant's pairs, so that the two can be compared."""
+    return source.corpus("decision" if VARIANTS[variant].scores_alone else variant, "analysis")
 
 
 def _reference(recipe: Recipe) -> dict[Path, str]:
@@ -100,7 +107,7 @@ def _measure(recipe: Recipe, variant: Variant) -> Counts:
     )
     states = states[: recipe.eval.states]
     answers = asyncio.run(ask_verifiers(measured_verifier(recipe, variant), states))
-    balanced = set(read_column(source.corpus(variant, "analysis"), "pair_id"))
+    balanced = set(read_column(_balanced_corpus(source, variant), "pair_id"))
     rings = list(_rings(states, judgments, answers, balanced))
     result = measure(variant, rings).model_copy(
         update={"adapter_sha256": adapter_hash(recipe.checkpoints, variant)}

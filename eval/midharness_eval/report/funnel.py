@@ -38,7 +38,7 @@ EXPLANATIONS = {
     "states_with_steps_omitted": "states lose their oldest steps to the history limit.",
     "states_with_text_shortened": "states have a long command or output shortened.",
     "states_with_credentials_masked": "states have credentials masked.",
-    "train_ties": "are ties, which only the reasoning corpus keeps.",
+    "train_ties": "are ties, which the decision-only corpus leaves out.",
     "rows_too_long": "are longer than the verifier's context, and were not trained on.",
 }
 
@@ -103,6 +103,9 @@ def funnel(findings: Findings) -> Iterator[FunnelLevel]:
     yield FunnelLevel("Reasoning training rows", "pairs", reasoning, remarks)
     remarks = _notes(findings.counts("train decision"), "rows_too_long")
     yield FunnelLevel("Decision-only training rows", "pairs", decision, remarks)
+    if "score" in findings.recipe.train.variants:
+        remarks = _notes(findings.counts("train score"), "rows_too_long")
+        yield FunnelLevel("Scorer's training rows", "pairs", kept.get("score_train_rows"), remarks)
 
 
 def _total(counts: Counts, *names: str) -> float | None:

@@ -41,7 +41,7 @@ class CorpusState:
     def differs(self, judge: str, pair_id: str) -> bool:
         answer = self.answers[judge].get(pair_id)
         expected = winner(self.answers.get(TEACHER, {}).get(pair_id))
-        # A decision-only verifier is never taught to say TIE.
+        # A verifier that answers with a probability is never taught to say TIE.
         if answer is None or expected is None or (expected == "TIE" and isinstance(answer, float)):
             return False
         return winner(answer) != expected
@@ -147,6 +147,8 @@ def _answer(answer: Answer, note: str | None = None) -> Json:
 
 
 def _reply(call: Call) -> Json:
+    if call.preference is not None and len(call.shown) == 1:
+        return {"text": f"Score: {call.preference:.1%} for Yes"}
     if call.preference is not None:
         return _answer(call.preference)
     if call.failure is not None:

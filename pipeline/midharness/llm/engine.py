@@ -156,7 +156,7 @@ class Engine:
         by_text = defaultdict(list)
         for row, (request, _) in enumerate(rows):
             by_text[request.adapter, _state_text(request) if self._share else None].append(row)
-        groups = defaultdict(list)
+        groups: dict[tuple[str | None, tuple[int, ...]], list[int]] = defaultdict(list)
         for (adapter, text), members in by_text.items():
             request, prompt = rows[members[0]]
             is_alone = sum(other == adapter for other, _ in by_text) == 1

@@ -37,9 +37,9 @@ class Request(Record):
     """None leaves it to the model's chat template."""
     adapter: str | None = None
     """None is the base model."""
-    labels: LabelPair = Field(LabelPair(), exclude=True)
+    labels: LabelPair = Field(default=LabelPair(), exclude=True)
     """For `decide`."""
-    candidate_chars: int | None = Field(None, exclude=True)
+    candidate_chars: int | None = Field(default=None, exclude=True)
     """The last message ends with this much about candidates. Later steps continue the rest."""
 
 

@@ -28,7 +28,7 @@ WRITING_STEPS = 50
 class ReasoningTrainer(VerifierTrainer):
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         # Under ZeRO-3, processes cannot write replies of different lengths.
-        if (self.state.global_step + 1) % WRITING_STEPS == 0 and not is_deepspeed_zero3_enabled():  # type: ignore[no-untyped-call]
+        if (self.state.global_step + 1) % WRITING_STEPS == 0 and not is_deepspeed_zero3_enabled():
             rows = [row for one in inputs["passes"] for row in one.rows]
             self.model.eval()
             with torch.no_grad(), self.accelerator.autocast():
