@@ -1,9 +1,10 @@
 """The simulated bill of `midharness judge`, beside a plain client's for the same prompts.
 
-python -m benchmarks.teacher_bill [--bytes-per-token 4]
+python -m benchmarks.teacher_bill [--model NAME] [--bytes-per-token 4]
 """
 
 import argparse
+import asyncio
 import math
 import re
 from collections.abc import Callable
@@ -11,13 +12,16 @@ from functools import lru_cache
 from tempfile import TemporaryDirectory
 
 from huggingface_hub import hf_hub_download
-from openai import OpenAI
 from tokenizers import Tokenizer
 
 from benchmarks.common import plain_messages, real_runs
 from midharness.judging.verdicts import VERDICT_SCHEMA
 from midharness.stages.judge import estimate_judging, judge
-from tests.support.teacher_server import PRICES, TeacherServer
+from midharness.teacher.apis import APIS, Draft
+from midharness.teacher.buying import teacher_client
+from midharness.teacher.requests import Requests
+from tests.support.teacher_providers import TEACHERS
+from tests.support.teacher_server import TeacherServer
 from tests.support.teacher_setup import paired, recipe_for
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -37,17 +41,32 @@ def token_counter(bytes_per_token: float | None) -> Callable[[str], int]:
     return count
 
 
+async def send_plainly(requests: Requests, prompts: list[list[dict[str, str]]]) -> None:
+    """The same prompts and schema, at the standard tier and with the provider's default cache."""
+    settings, api = requests.settings, APIS[requests.api]
+    schema = {"name": requests.purpose, "schema": requests.schema, "strict": True}
+    async with teacher_client(settings, requests.api) as client:
+        for messages in prompts:
+            draft = Draft(messages, settings.max_output_tokens, None, None, schema)
+            fields = {"model": settings.model, **api.spell(draft, requests.abilities)}
+            body = {name: value for name, value in fields.items() if value is not None}
+            await client.post(api.path, body=body, cast_to=object)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=TEACHERS, default="gpt-5.6-sol")
     parser.add_argument("--bytes-per-token", type=float, help=f"instead of {TOKENIZER}'s count")
     options = parser.parse_args()
     runs, count = real_runs(), token_counter(options.bytes_per_token)
+    kind, settings = TEACHERS[options.model]
     bills = {}
-    for api in "batch", "responses":
-        with TemporaryDirectory() as folder, TeacherServer(count_tokens=count) as server:
-            recipe = paired(recipe_for(folder, server.url, api=api), runs)
-            expected, counts = estimate_judging(recipe), judge(recipe).counts
+    for own in [{"api": "batch"}, {}] if kind is TeacherServer else [{}]:
+        with TemporaryDirectory() as folder, kind(count_tokens=count) as server:
+            recipe = recipe_for(folder, server.url, model=options.model, **settings, **own)
+            expected, counts = estimate_judging(paired(recipe, runs)), judge(recipe).counts
             prompts = list(plain_messages(recipe))
+        api = Requests(recipe.teacher, "pairwise", {}).api
         bills[f"midharness, {api}"] = server.bill
         print(
             f"{api}: estimated ${expected.usd:.2f}, recorded ${counts['spent_usd']:.6f}, billed "
@@ -56,14 +75,12 @@ def main() -> None:
         assert math.isclose(counts["spent_usd"] or 0, server.bill), "The ledger is off."
     ours = server.bill
 
-    schema = {"type": "json_schema", "name": "pairwise", "schema": VERDICT_SCHEMA, "strict": True}
-    body = {"model": recipe.teacher.model, "text": {"format": schema}}
-    with TeacherServer(count_tokens=count) as plain, OpenAI(base_url=plain.url, api_key="x") as api:
-        for messages in prompts:
-            api.post("/responses", body={**body, "input": messages}, cast_to=object)
-    input_price, _, _, output_price = PRICES[recipe.teacher.model]
+    with kind(count_tokens=count) as plain:
+        teacher = recipe.teacher.model_copy(update={"base_url": plain.url})
+        asyncio.run(send_plainly(Requests(teacher, "pairwise", VERDICT_SCHEMA), prompts))
+    input_price, _, _, output_price = kind.prices[options.model]
     list_price = plain.tokens["input"] * input_price + plain.tokens["output"] * output_price
-    bills |= {"plain client, no write surcharge": list_price / 1e6, "plain client": plain.bill}
+    bills |= {"plain client, no cache": list_price / 1e6, "plain client": plain.bill}
 
     calls = len(prompts)
     size = sum(len(message["content"].encode()) for prompt in prompts for message in prompt)

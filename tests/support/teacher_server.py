@@ -23,7 +23,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 # USD per million tokens: input, cache read, cache write, output. Other models are free.
-PRICES = {"gpt-5.6-sol": (5, 0.5, 6.25, 30), "gpt-5.6-terra": (2, 0.2, 2.5, 12)}
+PRICES = {
+    **dict.fromkeys(["gpt-5.6-sol", "gpt-5.6"], (5, 0.5, 6.25, 30)),
+    "gpt-5.6-terra": (2, 0.2, 2.5, 12),
+    **dict.fromkeys(["gpt-6.1-sol", "gpt-6.2-sol"], (2, 0.1, 2.5, 10)),
+}
 # What SmolLM2's tokenizer gives on prompts from real terminal runs.
 BYTES_PER_TOKEN = 2.73
 OPENAI_ONLY = {"prompt_cache_options", "prompt_cache_key", "safety_identifier", "service_tier"}
@@ -63,8 +67,13 @@ class Error:
     param: str | None = None
     headers: dict = field(default_factory=dict)
 
+    raw: object = None
+    """Another provider's form of the body."""
+
     def body(self):
-        return {"error": {"message": self.message, "code": self.code, "param": self.param}}
+        return self.raw or {
+            "error": {"message": self.message, "code": self.code, "param": self.param}
+        }
 
 
 def verdict(winner, a, b):
@@ -85,6 +94,10 @@ def count_by_bytes(text):
 
 
 class TeacherServer:
+    prices = PRICES
+    uncapped_thinking = 0
+    paths = ("/v1/responses", "/v1/chat/completions")
+
     def __init__(
         self,
         script=lambda received: None,
@@ -127,18 +140,20 @@ class TeacherServer:
                 self.requests.append(received)
         try:
             usage, prefixes = self._read_cache(body, parts)
-            reply = _rejection(body, parts) or self.script(received) or fair_verdict(received.text)
+            reply = (
+                self.rejection(body, parts) or self.script(received) or fair_verdict(received.text)
+            )
             if isinstance(reply, Error):
                 return reply.status, reply.body(), reply.headers
             time.sleep(self.latency)
             reply = Say(reply) if isinstance(reply, str) else reply
             cap = next((n for name, n in body.items() if name.startswith("max_")), math.inf)
-            usage["output"] = min(self.output_tokens, cap)
+            usage["output"] = min(self.output_tokens, cap) + self.uncapped_thinking
             tier = reply.tier or body.get("service_tier", "default")
-            self._charge(body["model"], usage, "batch" if in_batch else tier, prefixes)
-            render = _completion if "messages" in body else _response
-            content = render(reply, reply.cut_off or cap < self.output_tokens, usage)
-            content |= {"id": f"r{received.number}", "model": body["model"], "service_tier": tier}
+            usd = self._charge(body["model"], usage, "batch" if in_batch else tier, prefixes)
+            cut_off = reply.cut_off or cap < self.output_tokens
+            content = {"id": f"r{received.number}", "model": body["model"]}
+            content |= self.render(body, reply, cut_off, usage, tier, usd)
             if not reply.with_usage:
                 del content["usage"]
             return None if reply.dropped else (200, content, {})
@@ -146,12 +161,38 @@ class TeacherServer:
             with self._lock:
                 self._in_flight -= 1
 
+    def key_in(self, url, headers):
+        """None refuses the request."""
+        return headers.get("Authorization", "").removeprefix("Bearer ")
+
+    def rejection(self, body, parts):
+        marks = sum(marked for _, _, marked in parts)
+        if body["model"] in self.prices:
+            refused = {"temperature", "top_p", "n", "max_tokens"} & body.keys()
+        else:
+            refused = OPENAI_ONLY & body.keys()
+        if marks > (4 if body["model"] in self.prices else 0):
+            refused.add("prompt_cache_breakpoint")
+        if body.get("service_tier") == "flex" and not self.has_flex(body["model"]):
+            refused.add("service_tier")
+        return unsupported(refused)
+
+    def has_flex(self, model):
+        return model != "gpt-6.2-sol"
+
+    def render(self, body, reply, cut_off, usage, tier, usd):
+        render = _completion if "messages" in body else _response
+        return render(reply, cut_off, usage) | {"service_tier": tier}
+
+    def caches_last_part(self, body):
+        return body.get("prompt_cache_options", {}).get("mode") != "explicit"
+
     def _read_cache(self, body, parts):
         shaping = [body.get(name) for name in ("model", "prompt_cache_key", "reasoning_effort")]
-        schema = body.get("text") or body.get("response_format")
+        schema = body.get("text") or body.get("response_format") or body.get("output_config")
         prefix = hashlib.blake2b(json.dumps([shaping, body.get("reasoning"), schema]).encode())
         total = self.count_tokens(json.dumps(schema)) if schema else 0
-        implicit = body.get("prompt_cache_options", {}).get("mode") != "explicit"
+        implicit = self.caches_last_part(body)
         prefixes, role = {}, None
         for index, (part_role, text, marked) in enumerate(parts, start=1):
             total += self.count_tokens(text) + 4 * (part_role != role)
@@ -159,7 +200,7 @@ class TeacherServer:
             role = part_role
             if (marked or (implicit and index == len(parts))) and total >= 1024:
                 prefixes[prefix.digest()] = total
-        if body["model"] not in PRICES:
+        if body["model"] not in self.prices:
             prefixes = {}
         now = time.monotonic()
         read = max((n for key, n in prefixes.items() if self._cache.get(key, 0) > now), default=0)
@@ -167,17 +208,19 @@ class TeacherServer:
         return {"input": total, "read": read, "written": written}, prefixes
 
     def _charge(self, model, usage, tier, prefixes):
-        ordinary, read, written, output = PRICES.get(model, (0, 0, 0, 0))
+        ordinary, read, written, output = self.prices.get(model, (0, 0, 0, 0))
         cost_in = (usage["input"] - usage["read"] - usage["written"]) * ordinary
         cost_in += usage["read"] * read + usage["written"] * written
         cost_out = usage["output"] * output
         cost = 2 * cost_in + 1.5 * cost_out if usage["input"] > 272_000 else cost_in + cost_out
+        usd = cost / 1e6 / (2 if tier in ("flex", "batch") else 1)
         with self._lock:
-            self.bill += cost / 1e6 / (2 if tier in ("flex", "batch") else 1)
+            self.bill += usd
             self.tokens.update(usage)
             self._cache.update(dict.fromkeys(prefixes, time.monotonic() + 30 * 60))
             if self.keep_requests:
                 self.usages.append(usage)
+        return usd
 
 
 class BatchApi:
@@ -269,8 +312,14 @@ def _parts(body):
     messages = body.get("messages", body.get("input"))
     if isinstance(messages, str):
         return [("user", messages, False)]
+    if "system" in body:
+        messages = [{"role": "system", "content": body["system"]}, *messages]
     return [
-        (message["role"], part["text"], "prompt_cache_breakpoint" in part)
+        (
+            message["role"],
+            part["text"],
+            bool({"prompt_cache_breakpoint", "cache_control"} & {*part}),
+        )
         for message in messages
         for part in (
             [{"text": message["content"]}]
@@ -280,18 +329,9 @@ def _parts(body):
     ]
 
 
-def _rejection(body, parts):
-    marks = sum(marked for _, _, marked in parts)
-    if body["model"] in PRICES:
-        refused = {"temperature", "top_p", "n", "max_tokens"} & body.keys()
-    else:
-        refused = OPENAI_ONLY & body.keys()
-    if marks > (4 if body["model"] in PRICES else 0):
-        refused.add("prompt_cache_breakpoint")
-    if refused:
-        name = min(refused)
-        return Error(400, "unsupported_parameter", f"Unsupported parameter: '{name}'.", name)
-    return None
+def unsupported(names):
+    name = min(names, default=None)
+    return name and Error(400, "unsupported_parameter", f"Unsupported parameter: '{name}'.", name)
 
 
 def _response(reply, cut_off, usage):
@@ -357,10 +397,12 @@ class _Handler(BaseHTTPRequestHandler):
         teacher, url = self.server.teacher, urlsplit(self.path)
         length = int(self.headers.get("Content-Length", 0))
         content = self.rfile.read(length)
-        api_key = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        api_key = teacher.key_in(url, self.headers)
         if len(content) < length:
             reply = None
-        elif url.path in ("/v1/responses", "/v1/chat/completions"):
+        elif api_key is None:
+            reply = 401, Error(401).body(), {}
+        elif url.path in teacher.paths:
             reply = teacher.answer(json.loads(content), api_key)
         else:
             path, query = url.path.split("/")[2:], parse_qs(url.query)

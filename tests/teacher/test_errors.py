@@ -7,11 +7,12 @@ import pytest
 
 from midharness.core.errors import ModelError
 from midharness.recipe.teacher_settings import Teacher
-from midharness.stages.judge import judge
+from midharness.stages.judge import estimate_judging, judge
 from midharness.teacher import live
 from midharness.teacher.replies import Fatal, Transient, read_reply
 from tests.support.teacher_server import Error, Say, TeacherServer, verdict
 from tests.support.teacher_setup import (
+    as_first_release,
     changed,
     failures,
     judgments,
@@ -44,8 +45,8 @@ def pauses(monkeypatch):
     [
         (Error(429, "credit_balance_exhausted"), "credit_balance_exhausted"),
         (Error(429, "insufficient_quota"), "insufficient_quota"),
-        (Error(400, "cyber_policy"), "run run0.*cyber_policy"),
-        (Error(500, "cyber_policy"), "cyber_policy"),
+        (Error(400, message="Your credit balance is too low to access the API."), "Add credit"),
+        (Error(400, message="API key expired. Please renew the API key."), "api_key_env"),
         (Error(401, "invalid_api_key"), "api_key_env"),
         (Error(404, "model_not_found"), r"teacher\.model"),
         (Error(400, "unsupported_value", param="service_tier"), "service_tier"),
@@ -60,6 +61,48 @@ def test_a_fatal_error_is_never_retried_and_keeps_the_labels_so_far(recipe, serv
     assert (server.calls, len(judgments(recipe)), failures(recipe)) == (4, 3, [])
     server.script = lambda _: None
     assert judge(recipe).counts["new_calls"] == 7
+
+
+@pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_run_that_drew_cyber_policy_is_never_sent_there_again(recipe, server, status, is_old):
+    server.script = lambda r: Error(status, "cyber_policy") if r.number == 4 else None
+    with pytest.raises(ModelError, match=r"run run0.*cyber_policy"):
+        judge(recipe)
+    if is_old:
+        as_first_release(recipe)
+
+    counts = judge(recipe).counts
+    judge(recipe, retry_failed=True)
+    judge(changed(recipe, effort="high"))
+
+    assert (counts["pairs_judged"], counts["failed_cyber_policy"]) == (8, 2)
+    assert ["Task 1" in received.text for received in server.requests[4:]] == [True] * 10
+    with TeacherServer() as other:
+        elsewhere = changed(recipe, base_url=other.url, other_answers="keep")
+        assert judge(elsewhere).counts["pairs_judged"] == 10
+
+
+def test_a_bad_request_in_unknown_words_fails_its_pair_once_others_were_answered(recipe, server):
+    server.script = lambda _: Error(400, message="Eingabe zu lang")
+    with pytest.raises(ModelError, match="Eingabe zu lang"):
+        judge(recipe)
+    assert (server.calls, failures(recipe)) == (1, [])
+
+    server.script = lambda r: Error(400, message="Eingabe zu lang") if "Task 1" in r.text else None
+    counts = judge(recipe).counts
+
+    assert (counts["pairs_judged"], counts["failed_prompt_rejected"]) == (5, 5)
+    assert estimate_judging(recipe).calls == 0
+
+
+def test_a_server_that_turns_to_rejecting_everything_halts(tmp_path, server):
+    server.script = lambda r: Error(400, message="Nein") if r.number > 1 else None
+
+    with pytest.raises(ModelError, match="100 prompts in a row"):
+        judge(paired(recipe_for(tmp_path, server.url, concurrency=1), made_up_runs(tasks=30)))
+
+    assert server.calls == 101
 
 
 def test_a_rejected_parameter_is_named(recipe, server):

@@ -78,7 +78,10 @@ def ask_to_pay(estimate: "Quote") -> bool:
 
 def describe(estimate: "Quote") -> str:
     usage = estimate.usage
-    rows = {"Teacher": estimate.teacher, "Calls": f"{estimate.calls:,}"}
+    rows = {"Teacher": estimate.teacher}
+    if estimate.provider:
+        rows |= {"Provider": estimate.provider, "Savings": estimate.savings}
+    rows["Calls"] = f"{estimate.calls:,}"
     if usage.input:
         rows["Input tokens"] = f"{usage.input:,} ({usage.cache_read / usage.input:.0%} cached)"
         rows["Output tokens"] = f"{usage.output:,}"

@@ -1,6 +1,7 @@
 """The `teacher` section of a recipe."""
 
-from typing import Annotated, Any, Literal
+import os
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import (
     BeforeValidator,
@@ -10,14 +11,15 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from midharness.core.addresses import or_openai, plain_address
-from midharness.core.api_keys import without_keys
+from midharness.core.api_keys import holds_a_key, without_keys
 from midharness.core.records import Record, VariableName
-from midharness.recipe.providers import provider_of
+from midharness.recipe.providers import PROVIDERS, maker_of, provider_at, provider_of
 
 
 def _is_no_boolean(amount: object) -> object:
@@ -28,9 +30,14 @@ def _is_no_boolean(amount: object) -> object:
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_is_no_boolean)]
 
+if TYPE_CHECKING:
+    ProviderName = str
+else:
+    ProviderName = Literal[tuple(PROVIDERS)]
+
 # The budget's worst case and the ledger's keys depend on these.
 _MANAGED_FIELDS = {
-    *("model", "input", "messages", "instructions", "tools", "n", "best_of", "stream"),
+    *("model", "input", "messages", "instructions", "system", "tools", "n", "best_of", "stream"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "service_tier", "background"),
 }
 
@@ -68,17 +75,21 @@ class Batch(Record):
 
 class Teacher(Record):
     kind: Literal["openai", "execution"] = "openai"
-    """`openai` is any compatible server. `execution` runs the candidates, on bundled tasks."""
-    api: Literal["responses", "chat", "batch"] = "responses"
-    """Responses, Chat Completions, or the Batch API."""
-    base_url: str | None = None
-    """The teacher's server. By default `OPENAI_BASE_URL`, or else OpenAI's API."""
-    api_key_env: VariableName = "OPENAI_API_KEY"
-    """The environment variable that holds the teacher's key."""
+    """`openai` is a model at any provider. `execution` runs the candidates, on bundled tasks."""
     model: str = "gpt-5.6-sol"
-    """The model that judges the pairs."""
+    """The model that judges the pairs, by the server's name for it."""
+    aliases: dict[str, str] = Field(default_factory=dict)
+    """The model behind a name of your own, such as `{my-deployment: gpt-5.6-sol}`."""
+    provider: ProviderName | None = None
+    """Whose rules the server follows. By default it is told from the address and the model."""
+    api: Literal["responses", "chat", "messages", "batch"] | None = None
+    """Responses, Chat Completions, Anthropic's Messages, or batches. By default the provider's."""
+    base_url: str | None = Field(default=None, validate_default=True)
+    """The teacher's server. By default `OPENAI_BASE_URL`, or else the provider's own."""
+    api_key_env: VariableName | None = Field(default=None, validate_default=True)
+    """The variable that holds the key. By default the provider's, at its own address only."""
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
-    """Reasoning effort: `medium` for OpenAI's models. Others get it only when it is set."""
+    """Reasoning effort: `medium` for GPT-5.6 and later. Others get it only when it is set."""
     temperature: NonNegativeFloat | None = None
     """Sent only when set, because reasoning models reject it."""
     max_output_tokens: PositiveInt = 4_096
@@ -88,11 +99,11 @@ class Teacher(Record):
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """More request fields, such as vLLM's `chat_template_kwargs`."""
     service_tier: Literal["flex", "default"] | None = None
-    """`flex` for OpenAI's models. Other models get it only when it is set."""
+    """`flex` where it is sure to be offered. Elsewhere it is sent only when set."""
     cache: bool = True
-    """Place cache breakpoints, for OpenAI's models."""
+    """Order the calls, and mark their prefixes, so that the provider's cache is used."""
     price: Price | None = None
-    """Needed for a model of unknown price. 0 is free."""
+    """Overrides the list price, and is needed for a model that has none. 0 is free."""
     budget_usd: Dollars | None = None
     """Covers all calls ever made from this data folder. Without it, `judge` asks first."""
     other_answers: Literal["keep", "replace"] | None = None
@@ -119,7 +130,11 @@ class Teacher(Record):
 
     @property
     def provider_name(self) -> str:
-        return provider_of(self.model)
+        return self.provider or provider_of(or_openai(self.base_url), self.real_model)
+
+    @property
+    def real_model(self) -> str:
+        return self.aliases.get(self.model, self.model)
 
     @field_validator("base_url")
     @classmethod
@@ -128,6 +143,27 @@ class Teacher(Record):
             return url if url is None else str(HttpUrl(url))
         except ValueError:
             raise ValueError("must be an address such as http://127.0.0.1:8000/v1") from None
+
+    @field_validator("base_url")
+    @classmethod
+    def _or_the_providers_address(cls, url: str | None, info: ValidationInfo) -> str | None:
+        """OpenAI's stays None, which is looked up when it is used."""
+        named, model = info.data.get("provider"), info.data.get("model", "")
+        relay = os.environ.get("OPENAI_BASE_URL")
+        provider = named or (None if relay or "/" in model else maker_of(model))
+        if url or provider in (None, "openai"):
+            return url
+        if not (PROVIDERS[provider].address or relay):
+            raise ValueError(f"is needed, since the provider {provider} has no single address")
+        return PROVIDERS[provider].address
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _or_the_key_of_that_address(cls, name: str | None, info: ValidationInfo) -> str | None:
+        url = info.data.get("base_url")
+        owner = provider_at(url) if url else "openai"
+        name = name or (owner and PROVIDERS[owner].key_env)
+        return name and holds_a_key(name)
 
     @field_validator("extra_body")
     @classmethod

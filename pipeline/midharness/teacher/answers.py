@@ -8,7 +8,7 @@ from typing import Generic, Protocol, TypeVar
 from midharness.core.errors import DataError
 from midharness.judging.prompts import Renderer
 from midharness.teacher.buying import Confirm, buy, collect_batches
-from midharness.teacher.calls import PaidCall
+from midharness.teacher.calls import PaidCall, in_order, run_named_in
 from midharness.teacher.entries import Adoption, Choice
 from midharness.teacher.estimate import Quote, estimate
 from midharness.teacher.ledger import Answer, Ledger
@@ -44,6 +44,7 @@ class Answers(Generic[Item, Answer]):
             self._first_keys = questions.keys(Renderer(questions.renderer.format, masking=1))
             if ledger.adopter is None:
                 self._note(Adoption(address=self._address))
+        self._withheld = self._keys_of_flagged_runs()
         self._settle_other_servers()
 
     def outcomes(self) -> Iterator[tuple[Item, Answer | Unusable]]:
@@ -59,7 +60,7 @@ class Answers(Generic[Item, Answer]):
         for item, key in self.items.items():
             outcome = self._outcome(item)
             wanted = isinstance(outcome, Unusable) if failed else outcome is None
-            if wanted and in_batches.isdisjoint(self._keys(item)):
+            if wanted and key not in self._withheld and in_batches.isdisjoint(self._keys(item)):
                 by_key.setdefault(key, item)
         return list(by_key.values())
 
@@ -99,7 +100,16 @@ class Answers(Generic[Item, Answer]):
                 if not isinstance(latest, Unusable | None):
                     return latest
             failure = failure or latest
-        return failure
+        return failure or self._withheld.get(self.items[item])
+
+    def _keys_of_flagged_runs(self) -> dict[str, Unusable]:
+        flagged = self.ledger.sources[self._address].flagged_runs
+        calls = in_order(self._questions.first_calls(self.items)) if flagged else ()
+        return {
+            call.question.key: Unusable("cyber_policy", f"the provider flagged run {run}")
+            for call in calls
+            if (run := run_named_in(call.question.about)) in flagged
+        }
 
     def _settle_other_servers(self) -> None:
         settings, choices = self._questions.requests.settings, self.ledger.choices

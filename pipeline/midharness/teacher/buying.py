@@ -4,19 +4,19 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from midharness.core.addresses import or_openai
 from midharness.core.errors import MidharnessError
 from midharness.core.progress import progress_bar
+from midharness.llm.client import open_anthropic, open_client
 from midharness.recipe.teacher_settings import Teacher
+from midharness.teacher.apis import APIS
 from midharness.teacher.calls import PaidCall
 from midharness.teacher.estimate import Quote, estimate
 from midharness.teacher.ledger import Ledger
 from midharness.teacher.purchase import Purchase
 from midharness.teacher.requests import Requests
-
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,9 @@ def buy(
         from midharness.teacher.batch import BatchSender
         from midharness.teacher.live import Live
 
-        async with _purchase(requests, ledger, limit_usd, expected.calls) as (client, purchase):
-            if requests.settings.api == "batch":
+        buying = _purchase(requests, requests.api, ledger, limit_usd, expected.calls)
+        async with buying as (client, purchase):
+            if requests.api == "batch":
                 await BatchSender(client, purchase, abandon_missing=False).send(first_calls)
             else:
                 with ledger.room_for(min(requests.settings.concurrency, expected.calls)):
@@ -59,7 +60,10 @@ def collect_batches(requests: Requests, ledger: Ledger[Any], *, abandon_missing:
     async def collect() -> None:
         from midharness.teacher.batch import BatchSender
 
-        async with _purchase(requests, ledger, 0.0, len(ledger.open)) as (client, purchase):
+        async with _purchase(requests, "batch", ledger, 0.0, len(ledger.open)) as (
+            client,
+            purchase,
+        ):
             await BatchSender(client, purchase, abandon_missing=abandon_missing).collect()
 
     if ledger.open:
@@ -83,22 +87,19 @@ def _approved_limit(expected: Quote, confirm: Confirm | None) -> float:
     return expected.spent_usd + expected.ceiling_usd
 
 
-def teacher_client(settings: Teacher) -> "AsyncOpenAI":
-    # The SDK takes a second to import, which a run with nothing to buy is spared.
-    from midharness.llm.client import open_client
-
-    # The SDK's own retries would repeat billing errors and batch submissions.
-    return open_client(
-        settings.base_url, settings.api_key_env, timeout=settings.timeout_seconds, max_retries=0
-    )
+def teacher_client(settings: Teacher, api: str) -> Any:
+    opener = open_anthropic if APIS[api].sdk == "anthropic" else open_client
+    url = or_openai(settings.base_url)
+    # The SDKs' own retries would repeat billing errors and batch submissions.
+    return opener(url, settings.api_key_env, timeout=settings.timeout_seconds, max_retries=0)
 
 
 @asynccontextmanager
 async def _purchase(
-    requests: Requests, ledger: Ledger[Any], limit_usd: float, calls: int
-) -> AsyncIterator[tuple["AsyncOpenAI", Purchase]]:
+    requests: Requests, api: str, ledger: Ledger[Any], limit_usd: float, calls: int
+) -> AsyncIterator[tuple[Any, Purchase]]:
     settings = requests.settings
-    async with teacher_client(settings) as client:
+    async with teacher_client(settings, api) as client:
         with progress_bar(settings.model, calls) as bar:
             purchase = Purchase(ledger, requests, limit_usd, bar)
             yield client, purchase

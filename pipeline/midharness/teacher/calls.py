@@ -1,5 +1,6 @@
 """Ordering a run's prompts, and marking their shared prefixes, so that the cache is warm."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ MIN_SHARED_CHARS = 100
 class Question:
     key: str
     about: str
-    """Tells a person what the prompt was made from."""
+    """Tells a person what the prompt was made from, in words that `run_named_in` reads."""
     prompt: Prompt
 
 
@@ -37,8 +38,14 @@ class PaidCall:
         return [len(block) if block.isascii() else len(block.encode()) for block in self.blocks]
 
 
+def run_named_in(about: str) -> str | None:
+    """The ledger has no other record of a call's run."""
+    found = re.search(r"(?s)\brun (.*), step \d", about)
+    return found[1] if found else None
+
+
 def unordered(questions: Iterable[Question]) -> Iterator[PaidCall]:
-    """For a teacher whose cache takes no directions."""
+    """For questions that share nothing, or a teacher whose cache is not used."""
     return (PaidCall(q, (*_state(q), q.prompt.candidates)) for q in questions)
 
 

@@ -32,6 +32,8 @@ class Quote:
     measured_calls: int = 0
     """How many real calls the token counts rest on."""
     sample_prompt: str = ""
+    provider: str = ""
+    savings: str = ""
 
 
 def estimate(first_calls: Iterable[PaidCall], requests: Requests, ledger: Ledger[Any]) -> Quote:
@@ -49,6 +51,8 @@ def estimate(first_calls: Iterable[PaidCall], requests: Requests, ledger: Ledger
         for call in in_order([first]):
             usage = _usage(call, requests.input_bytes(call), tokens_per_byte, output, cached)
             missed = replace(usage, cache_read=0, cache_write=usage.cache_read + usage.cache_write)
+            if not requests.uses_breakpoints:  # An automatic cache is written for nothing.
+                usage, missed = (replace(each, cache_write=0) for each in (usage, missed))
             calls, total = calls + 1, total + usage
             usd += tariff.cost(usage, requests.tier)
             uncached_usd += tariff.cost(missed, requests.tier)
@@ -65,6 +69,8 @@ def estimate(first_calls: Iterable[PaidCall], requests: Requests, ledger: Ledger
         budget_usd=settings.budget_usd,
         measured_calls=tally.calls,
         sample_prompt=sample,
+        provider=requests.provider,
+        savings=requests.savings,
     )
 
 

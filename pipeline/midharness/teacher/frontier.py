@@ -35,7 +35,7 @@ async def open_frontier(settings: Teacher, ledger: Path) -> AsyncIterator[Verifi
     """The only writer of `ledger` while it is open."""
     usual_tier = "default" if Requests(settings, VERIFYING, {}).abilities.flex else None
     prompt_replies = {
-        "api": "responses" if settings.api == "batch" else settings.api,
+        "api": None if settings.api == "batch" else settings.api,
         "service_tier": settings.service_tier or usual_tier,
         "retry_seconds": min(settings.retry_seconds, MAX_RETRY_SECONDS),
         # Each mechanism has its own form of answer.
@@ -48,7 +48,7 @@ async def open_frontier(settings: Teacher, ledger: Path) -> AsyncIterator[Verifi
             f"set. Set teacher.budget_usd, which covers all calls in {ledger}."
         )
     book: Ledger[None]
-    async with teacher_client(requests.settings) as client:
+    async with teacher_client(requests.settings, requests.api) as client:
         with open_ledger(ledger, None) as book, book.room_for(settings.concurrency):
             purchase = Purchase(book, requests, settings.budget_usd or 0.0)
             model = _Frontier(Live(client, purchase, outlasts_outages=True), purchase)

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Generic, TypeVar, cast
@@ -13,6 +13,7 @@ from midharness.core.errors import DataError
 from midharness.judging.verdicts import InvalidReply
 from midharness.store.files import writing
 from midharness.store.journal import Journal
+from midharness.teacher.calls import run_named_in
 from midharness.teacher.entries import (
     VERIFYING,
     Adoption,
@@ -25,10 +26,11 @@ from midharness.teacher.entries import (
 )
 from midharness.teacher.habits import Habits
 from midharness.teacher.prices import CACHE_WRITE_FACTOR, BilledTokens
-from midharness.teacher.replies import Reply, Unusable, read_reply
+from midharness.teacher.replies import Flagged, Reply, Unexplained, Unusable, read_reply
 
 Answer = TypeVar("Answer")
 
+REJECTED = "prompt_rejected"
 # Several times a reply of 4,096 tokens.
 _REPLY_BYTES = 65_536
 
@@ -52,6 +54,8 @@ class Source(Generic[Answer]):
     """The keys of the valid answers that cost money."""
     habits: dict[str, Habits] = field(default_factory=lambda: defaultdict(Habits))
     """By model."""
+    flagged_runs: set[str] = field(default_factory=set)
+    """These drew `cyber_policy`, and are never sent here again."""
 
 
 class Ledger(Generic[Answer]):
@@ -98,7 +102,8 @@ class Ledger(Generic[Answer]):
 
     def settle(self, call_id: str, status: int | None, body: str, *, maybe_billed: bool) -> Reply:
         """With `maybe_billed`, a reply that states no usage is charged its whole reservation."""
-        reservation, reply = self.open[call_id], read_reply(status, body)
+        reservation = self.open[call_id]
+        reply = self._read(reservation, status, body)
         tier = "batch" if reservation.shard else reply.tier
         assumed = maybe_billed and not reply.usage
         if status and status < 300 and not reply.from_a_model:
@@ -140,7 +145,7 @@ class Ledger(Generic[Answer]):
         elif isinstance(entry, Submission):
             self.submissions[entry.shard] = entry
         elif entry.call_id in self.open:
-            self._close(entry, read_reply(entry.status, entry.body))
+            self._close(entry, self._read(self.open[entry.call_id], entry.status, entry.body))
         else:
             raise DataError(
                 f"{self.path} settles call {entry.call_id}, which is not reserved there, so its "
@@ -155,13 +160,15 @@ class Ledger(Generic[Answer]):
         self.spent_usd += usd
         self.assumed_usd += settlement.usd * settlement.assumed
         if usage := reply.usage or settlement.usage:
-            tally = self.tallies[reservation.purpose, reservation.model, reservation.effort]
+            tally = self.tallies[_tally_key(reservation)]
             tally.calls += 1
             tally.input_bytes += reservation.input_bytes
             tally.usage += usage
             self._habits(reservation).learn(usage, reply.stated_usd, reservation.max_output_tokens)
         is_held = self._parse and reservation.purpose != VERIFYING
         source, key = self._source(reservation), reservation.key
+        if isinstance(reply.meaning, Flagged) and (run := run_named_in(reservation.about)):
+            source.flagged_runs.add(run)
         is_open = isinstance(source.outcomes.get(key), Unusable | None)
         if is_held and is_open and isinstance(reply.meaning, str | Unusable):
             source.outcomes[key] = outcome = self.outcome_of(reply.meaning)
@@ -176,11 +183,25 @@ class Ledger(Generic[Answer]):
         except InvalidReply as error:
             return Unusable("invalid_reply", str(error))
 
+    def _read(self, call: Reservation, status: int | None, body: str) -> Reply:
+        """A server that has answered other prompts rejects this one, however it words that."""
+        reply = read_reply(status, body)
+        has_answered = (
+            self._habits(call).calls and self.tallies.get(_tally_key(call), Tally()).calls
+        )
+        if isinstance(reply.meaning, Unexplained) and has_answered:
+            return replace(reply, meaning=Unusable(REJECTED, reply.meaning.detail))
+        return reply
+
     def _source(self, call: Reservation) -> Source[Answer]:
         return self.sources[call.address or self.adopter]
 
     def _habits(self, call: Reservation) -> Habits:
         return self._source(call).habits[call.model]
+
+
+def _tally_key(call: Reservation) -> tuple[str, str, str | None]:
+    return call.purpose, call.model, call.effort
 
 
 def _bill(call: Reservation, reply: Reply, tier: str) -> float:

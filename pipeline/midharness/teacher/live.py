@@ -1,4 +1,4 @@
-"""Sending calls to the Responses or Chat Completions API, many at a time."""
+"""Sending calls many at a time, with retries and at the account's pace."""
 
 import asyncio
 import logging
@@ -9,12 +9,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from importlib import import_module
+from typing import Any
 
 import httpx2
-from openai import APIConnectionError, APIStatusError, AsyncOpenAI
 from pydantic_core import to_json
 
 from midharness.recipe.teacher_settings import Teacher
+from midharness.teacher.apis import APIS
 from midharness.teacher.calls import PaidCall
 from midharness.teacher.entries import Reservation
 from midharness.teacher.estimate import BYTES_PER_TOKEN
@@ -48,13 +50,12 @@ class _Exchange:
 
 
 class Live:
-    def __init__(
-        self, client: AsyncOpenAI, purchase: Purchase, *, outlasts_outages: bool = False
-    ) -> None:
+    def __init__(self, client: Any, purchase: Purchase, *, outlasts_outages: bool = False) -> None:
         """With `outlasts_outages`, an outage that costs nothing fails its calls, and no more."""
         self._outlasts_outages = outlasts_outages
         self._client, self._purchase = client, purchase
-        self._settings = purchase.requests.settings
+        self._settings, self._api = purchase.requests.settings, APIS[purchase.requests.api]
+        self._sdk = import_module(self._api.sdk)
         self._settled, self._stopping = asyncio.Event(), asyncio.Event()
         self._reached_server = False
         self._given_up_in_a_row = 0
@@ -161,13 +162,13 @@ class Live:
         try:
             # The SDK's typed methods spend longer on checking a body than on sending it.
             response = await self._client.post(
-                requests.path, content=to_json(requests.body(call)), cast_to=httpx2.Response
+                self._api.path, content=to_json(requests.body(call)), cast_to=httpx2.Response
             )
-        except APIStatusError as error:
+        except self._sdk.APIStatusError as error:
             status, headers = error.status_code, error.response.headers
             timed_out = status in _TIMEOUT_STATUSES
             return _Exchange(status, error.response.text, timed_out, _retry_after(headers))
-        except APIConnectionError as error:
+        except self._sdk.APIConnectionError as error:
             cause = error.__cause__ or error
             sent = not isinstance(cause, _NEVER_SENT)
             return _Exchange(None, f"{type(cause).__name__}: {cause}".strip(": "), sent)

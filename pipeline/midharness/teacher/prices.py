@@ -7,18 +7,13 @@ from dataclasses import dataclass
 from midharness.core.errors import RecipeError
 from midharness.core.records import Record
 from midharness.recipe.teacher_settings import Price, Teacher
+from midharness.teacher.price_list import find_listing
 from midharness.teacher.providers import Abilities
 
-# List prices as of 2027-01-02.
-OPENAI_PRICES = {
-    "gpt-5.6-sol": Price(input=5, output=30, cache_read=0.5),
-    "gpt-5.6-terra": Price(input=2, output=12, cache_read=0.2),
-}
 TIER_FACTORS = {"default": 1.0, "flex": 0.5, "batch": 0.5}
 UNLISTED_TIER_FACTOR = 2.0  # A guess. Such a tier is never asked for, and meeting one halts a run.
 CACHE_WRITE_FACTOR = 1.25
 LONG_CACHE_WRITE_FACTOR = 2.5  # OpenAI's for 12 hours. Anthropic's for one hour is 2.
-LONG_CONTEXT_TOKENS = 272_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +46,10 @@ class Tariff(Record):
     output: float
     tiered: bool
     """Whether OpenAI's tier discounts apply."""
+    long_above: int = 272_000
+    """Above this many input tokens, the whole call is dearer by the two factors below."""
+    long_input: float = 2
+    long_output: float = 1.5
 
     def cost(self, usage: BilledTokens, tier: str) -> float:
         ordinary = max(usage.input - usage.cache_read - usage.cache_write, 0)
@@ -60,13 +59,13 @@ class Tariff(Record):
             + usage.cache_write * self.cache_write
         )
         writing = usage.output * self.output
-        if usage.input > LONG_CONTEXT_TOKENS:
-            reading, writing = 2 * reading, 1.5 * writing
+        if usage.input > self.long_above:
+            reading, writing = self.long_input * reading, self.long_output * writing
         factor = TIER_FACTORS.get(tier, UNLISTED_TIER_FACTOR) if self.prices_by(tier) else 1
         return (reading + writing) * factor / 1e6
 
     def prices_by(self, tier: str) -> bool:
-        """A model that we do not list gets no discount, but may be one of ours by another name."""
+        """An unknown model gets no discount, but may be one of OpenAI's by another name."""
         return self.tiered or (tier == "priority" and self.output > 0)
 
     def worst_case(self, input_tokens: int, output_tokens: int, tier: str) -> float:
@@ -80,24 +79,30 @@ class Tariff(Record):
         )
 
 
-def listed_price(model: str) -> Price | None:
-    """A dated snapshot costs what its model costs."""
-    return OPENAI_PRICES.get(re.sub(r"-\d{4}-\d\d-\d\d$", "", model))
-
-
 def tariff_for(settings: Teacher, abilities: Abilities) -> Tariff:
-    price = settings.price or listed_price(settings.model)
+    listing = find_listing(settings.real_model, settings.address)
+    is_usual = settings.extra_body.keys().isdisjoint(abilities.surcharged)
+    price = settings.price or (listing.price if listing and is_usual else None)
     if price is None:
         raise RecipeError(
             f"The price of {settings.model} is unknown, so no budget could hold. Set teacher.price "
-            "to {input: ..., output: ...} in USD per million tokens, or to 0 if calls are free."
+            "to {input: ..., output: ...} in USD per million tokens, or to 0 if calls are free. "
+            "If the name is your own for a known model, name that model in teacher.aliases."
         )
     keeps_long = re.search(r'"ttl": (?!"(5|30)m")', json.dumps(settings.extra_body))
-    usual_write = price.input * (LONG_CACHE_WRITE_FACTOR if keeps_long else CACHE_WRITE_FACTOR)
+    write = price.cache_write
+    if write is None or (keeps_long and not settings.price):
+        write = price.input * (LONG_CACHE_WRITE_FACTOR if keeps_long else CACHE_WRITE_FACTOR)
     return Tariff(
         input=price.input,
         cache_read=price.input if price.cache_read is None else price.cache_read,
-        cache_write=usual_write if price.cache_write is None else price.cache_write,
+        cache_write=write,
         output=price.output,
         tiered=abilities.discounts,
+        **(listing.long_prompts if listing else {}),
     )
+
+
+def listed_price(model: str, address: str | None = None) -> Price | None:
+    listing = find_listing(model, address)
+    return listing.price if listing else None

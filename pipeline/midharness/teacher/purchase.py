@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from midharness.core.addresses import OPENAI, or_openai
+from midharness.core.addresses import or_openai
 from midharness.core.api_keys import MIN_KEY_CHARS, error_without_keys, without_keys
 from midharness.core.errors import ModelError
 from midharness.core.progress import Bar
 from midharness.teacher.calls import PaidCall
 from midharness.teacher.entries import Reservation
 from midharness.teacher.habits import LONGEST_THOUGHT
-from midharness.teacher.ledger import Ledger
+from midharness.teacher.ledger import REJECTED, Ledger
 from midharness.teacher.prices import TIER_FACTORS, BilledTokens
 from midharness.teacher.replies import Fatal, Reply, Unusable, read_reply
 from midharness.teacher.requests import Requests
@@ -22,6 +22,8 @@ from midharness.teacher.requests import Requests
 log = logging.getLogger(__name__)
 
 MIN_VALID_SHARE = 0.05
+# A run's longest prompts fail together. So many more suggest a setting instead.
+MAX_REJECTED_IN_A_ROW = 100
 _RECENT_REPLIES, _MIN_REPLIES = 50, 20
 
 
@@ -35,7 +37,7 @@ class Purchase:
         self._limit_usd, self._bar = limit_usd, bar
         self._recent: deque[bool] = deque(maxlen=_RECENT_REPLIES)
         self._usage = BilledTokens()
-        self._failed = 0
+        self._failed = self._rejected_in_a_row = 0
         self._tiers = {requests.tier}
         self._habits = ledger.sources[requests.address].habits[requests.settings.model]
 
@@ -101,7 +103,7 @@ class Purchase:
 
     def _room_to_think(self) -> float:
         """Kept free for each open call, so that near the limit a surprise is a single call's."""
-        if self.requests.address == OPENAI or self._habits.obeys_the_cap:
+        if self.requests.caps_thinking or self._habits.obeys_the_cap:
             return 0.0
         return self._habits.worst_case(self.requests.tariff, 0, LONGEST_THOUGHT, "default")
 
@@ -126,6 +128,13 @@ class Purchase:
     def _count(self, outcome: Any, *, was_generated: bool) -> None:
         failed = isinstance(outcome, Unusable)
         self._failed += failed
+        is_rejected = failed and outcome.cause == REJECTED
+        self._rejected_in_a_row = self._rejected_in_a_row + 1 if is_rejected else 0
+        if self._rejected_in_a_row >= MAX_REJECTED_IN_A_ROW:
+            self.stop(
+                f"The teacher rejected {MAX_REJECTED_IN_A_ROW} prompts in a row ({outcome.detail})",
+                "If a setting is the cause, change it and add --retry-failed",
+            )
         # Rejected prompts are free, and come in bursts from a single run.
         if was_generated:
             self._recent.append(not failed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from midharness.core.records import encodable
-from midharness.llm.model import TOO_LONG_SIGNS
+from midharness.llm.rejections import ServerError, read_error
 from midharness.teacher.prices import BilledTokens
 from midharness.teacher.usage import read_usage, stated_cost
 
@@ -18,7 +18,11 @@ _BILLING = {
     "billing_hard_limit_reached",
     "insufficient_quota",
 }
-_REJECTED_PROMPT = {"invalid_prompt", "bio_policy", "content_filter"}
+_NO_CREDIT = re.compile(r"(?i)credit balance|insufficient (balance|credit)|usage limits?\b")
+_NAMED_REFUSALS = {"invalid_prompt", "bio_policy", "content_filter"}
+_ABOUT_A_SETTING = re.compile(
+    r"(?i)param|unsupported|not (support|permitted|available)|unknown|unrecogni|model|schema|tier"
+)
 _RETRIED_STATUSES = {408, 409, 429}
 _DETAIL_CHARS = 300
 _PASSING_TROUBLE = re.compile(r"(?i)rate.?limit|overload|server_error|unavailable|timeout")
@@ -55,6 +59,16 @@ class Fatal:
 
 
 @dataclass(frozen=True)
+class Flagged(Fatal):
+    """The provider takes the prompt's run for an attack."""
+
+
+@dataclass(frozen=True)
+class Unexplained(Fatal):
+    """A bad request, for no reason that we know. The prompt or a setting may be at fault."""
+
+
+@dataclass(frozen=True)
 class Reply:
     meaning: str | Unusable | Transient | Fatal
     """The answer's text, if there is one."""
@@ -66,7 +80,7 @@ class Reply:
 
 
 def read_reply(status: int | None, body: str) -> Reply:
-    """For Responses and Chat Completions alike. Without a status, `body` says what went wrong."""
+    """For every API alike. Without a status, `body` says what went wrong."""
     if status is None:
         return Reply(Transient(body))
     try:
@@ -82,10 +96,10 @@ def read_reply(status: int | None, body: str) -> Reply:
     )
     meaning: str | Unusable | Transient | Fatal
     if status != 200 or content.get("error"):
-        meaning = _error(status, content)
+        meaning = _error(read_error(status, body))
     else:
         try:
-            meaning = _chat(content["choices"][0]) if "choices" in content else _response(content)
+            meaning = _answer(content)
         except (LookupError, TypeError, AttributeError):
             meaning = Transient(f"not a model's reply: {_brief(body)}")
     if isinstance(meaning, Transient) and not from_a_model and _is_stray(status, content, body):
@@ -98,14 +112,24 @@ def _is_stray(status: int, content: dict[str, Any], body: str) -> bool:
     """Gateways report rate limits and outages with status 200 too."""
     if status != 200:
         return False
-    error = content.get("error")
-    is_passing = _PASSING_TROUBLE.search(body) or _status_within(error) in (429, *range(500, 600))
-    return not (error and is_passing)
+    within = read_error(status, body).status
+    is_passing = _PASSING_TROUBLE.search(body) or within == 429 or within >= 500
+    return not (content.get("error") and is_passing)
 
 
-def _status_within(error: object) -> int | None:
-    code = error.get("code") if isinstance(error, dict) else None
-    return code if isinstance(code, int) and 400 <= code < 600 else None
+def _answer(content: dict[str, Any]) -> str | Unusable | Transient:
+    if "choices" in content:
+        return _chat(content["choices"][0])
+    return _message(content) if "stop_reason" in content else _response(content)
+
+
+def _message(message: dict[str, Any]) -> str | Unusable:
+    text = "".join(part["text"] for part in message["content"] if part["type"] == "text")
+    if (reason := message["stop_reason"]) == "refusal":
+        return Unusable("refusal", _brief(text))
+    if reason not in ("end_turn", "stop_sequence"):
+        return _incomplete("max_output_tokens" if reason == "max_tokens" else reason)
+    return text
 
 
 def _response(response: dict[str, Any]) -> str | Unusable | Transient:
@@ -125,9 +149,13 @@ def _response(response: dict[str, Any]) -> str | Unusable | Transient:
 
 
 def _chat(choice: dict[str, Any]) -> str | Unusable | Transient:
-    if (reason := choice.get("finish_reason")) in ("length", "content_filter"):
+    # Gemini adds the category, as in "content_filter: PROHIBITED_CONTENT".
+    reason = str(choice.get("finish_reason")).partition(":")[0]
+    if reason in ("length", "content_filter"):
         return _incomplete("max_output_tokens" if reason == "length" else reason)
-    if reason in ("abort", "error"):
+    if choice.get("error") and (error := read_error(200, json.dumps(choice))).rejection:
+        return Unusable(error.rejection, _brief(error.message))
+    if reason in ("abort", "error", "insufficient_system_resource"):
         return Transient(f"the server ended the reply with {reason}")
     if refusal := choice["message"].get("refusal"):
         return Unusable("refusal", _brief(refusal))
@@ -140,34 +168,33 @@ def _incomplete(reason: object) -> Unusable:
     return Unusable(str(cause), f"the reply was cut off: {_brief(reason)}")
 
 
-def _error(status: int, content: dict[str, Any]) -> Unusable | Transient | Fatal:
-    error = content.get("error") or content
-    if not isinstance(error, dict):
-        error = {"message": error}
-    if status == 200:
-        status = _status_within(error) or status
-    names = [str(error[field]) for field in ("code", "type", "param") if error.get(field)]
-    message = str(error.get("message") or error)
-    detail = f"{_brief(' '.join([f'HTTP {status}', *names]))}: {_brief(message)}"
-    if "cyber_policy" in names:
-        return Fatal(
+def _error(error: ServerError) -> Unusable | Transient | Fatal:
+    status, names = error.status, error.names
+    detail = f"{_brief(' '.join([f'HTTP {status}', *names]))}: {_brief(error.message)}"
+    # A gateway passes the code on inside its own message.
+    if "cyber_policy" in names or "cyber_policy" in error.message:
+        return Flagged(
             detail,
-            "The provider may have suspended your organization's access, and more such requests "
-            "make that worse. Settle it with the provider, and take out the runs about security",
+            "That run will not be sent there again. The provider may have suspended your "
+            "organization's access, and more such requests make that worse. Settle it with the "
+            "provider, and take out the other runs about security",
         )
-    if status == 402 or _BILLING.intersection(names):
+    is_broke = status != 429 and _NO_CREDIT.search(error.message)
+    if status == 402 or is_broke or _BILLING.intersection(names):
         return Fatal(detail, "Add credit or raise the account's limit")
-    if rejected := _REJECTED_PROMPT.intersection(names):
-        return Unusable(min(rejected), detail)
-    if status == 413 or any(sign in message or sign in names for sign in TOO_LONG_SIGNS):
-        return Unusable("prompt_too_long", detail)
-    if status in (401, 403):
-        return Fatal(detail, "Check the key named by teacher.api_key_env, and its permissions")
+    if cause := min(_NAMED_REFUSALS.intersection(names), default=error.rejection):
+        return Unusable(cause, detail)
     if status == 200 or status >= 500 or status in _RETRIED_STATUSES:
         return Transient(detail)
     if status in (404, 405):
         return Fatal(detail, "Check teacher.model, teacher.api and teacher.base_url")
-    return Fatal(detail, "Change the teacher setting that the server rejects")
+    if status in (401, 403) or error.is_about_the_account:
+        return Fatal(
+            detail, "Check that teacher.api_key_env names this server's key, and check its account"
+        )
+    is_explained = error.names_a_parameter or _ABOUT_A_SETTING.search(detail)
+    kind = Unexplained if status in (400, 422) and not is_explained else Fatal
+    return kind(detail, "Change the teacher setting that the server rejects")
 
 
 def _brief(text: object) -> str:
