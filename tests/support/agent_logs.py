@@ -159,6 +159,22 @@ def code_act():
     return written(lambda command: f"<execute_bash>\n{command}\n</execute_bash>")
 
 
+def function_text():
+    rule = "-" * 21
+    prompt = (
+        f"Here's a running example.\n<function=finish>\n{rule} NEW TASK DESCRIPTION {rule}\n"
+        f"{TASK}\n{rule} END OF NEW TASK DESCRIPTION {rule}\nOne call a message."
+    )
+    # A stop word takes the closing tag away.
+    spelling = "<function=terminal>\n<parameter=command>{}</parameter>\n</function"
+    return written(spelling.format, prompt=prompt)
+
+
+def qwen_text():
+    call = "<function=bash>\n<parameter=command>\n{}\n</parameter>\n</function>"
+    return written(f"<tool_call>\n{call}\n</tool_call>".format)
+
+
 def swe_agent_row():
     issue = f"We're currently solving the following issue.\nISSUE:\n{TASK}\n\nINSTRUCTIONS:\nGo."
     chat = written(lambda command: f"```\n{command}\n```", "SETTING: You are a programmer.", issue)
@@ -213,7 +229,7 @@ def text_row():
 
 
 LOGS = [claude_code, codex, early_codex, pi, qwen_code, openhands, old_openhands, responses_items]
-VALUES = [opencode, swe_agent, mini_xml, mini_responses, code_act]
+VALUES = [opencode, swe_agent, mini_xml, mini_responses, code_act, function_text, qwen_text]
 ROWS = [openhands_result, swe_agent_row, anthropic_row, share_gpt, text_row]
 
 

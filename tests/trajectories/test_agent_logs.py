@@ -250,6 +250,12 @@ def test_a_row_brings_its_tools(read_log):
     assert found.transcript.tools == [{"type": "function", "function": tool}]
 
 
+def test_what_follows_a_written_finish_is_the_users(read_log):
+    finish = says("<function=finish>\n<parameter=message>Two.</parameter>\n</function>")
+    messages = logs.function_text()
+    assert follow_ups(read_log([[*messages, finish, user("Again."), messages[2]]])) == ["Again."]
+
+
 def test_a_fenced_command_may_quote_a_call(read_log):
     messages = made.mini_list()
     messages[1]["content"] = "```mswea_bash_command\ngrep '<execute_bash>' a.py\n```"

@@ -15,9 +15,17 @@ Reading = tuple[str, list[tuple[str, Any]]]
 # An open tag takes the rest of the text, or each one would search it to the end again.
 _JSON_CALL = re.compile(r"<tool_call>\s*(\{.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _CODE_ACT = re.compile(r"<(execute_(?:bash|ipython|browse))>(.*?)(?:</\1>|\Z)", re.DOTALL)
+_FUNCTION = re.compile(r"<function=([\w.-]+)>(.*?)(?:</function>|\Z)", re.DOTALL)
+_PARAMETER = re.compile(r"<parameter=([\w.-]+)>(.*?)(?:</parameter>|\Z)", re.DOTALL)
 _FENCE = re.compile(r"^```(\S*)[ \t\r]*$", re.MULTILINE)
 _SWE_AGENT_SYSTEM = "SETTING: You are a"
-_SWE_AGENT_ISSUE = re.compile(r"We're currently solving the following issue[^\n]*\nISSUE:")
+_WRAPPERS = [
+    (re.compile(r"We're currently solving the following issue[^\n]*\nISSUE:"), "\nINSTRUCTIONS:"),
+    (
+        re.compile(r"Here's a running example.*?- NEW TASK DESCRIPTION -+", re.DOTALL),
+        f"{'-' * 21} END OF NEW TASK DESCRIPTION",
+    ),
+]
 
 
 def with_written_calls(messages: list[Message]) -> list[Message]:
@@ -28,12 +36,15 @@ def with_written_calls(messages: list[Message]) -> list[Message]:
     for number, message in enumerate(messages):
         text = text_of(message.get("content"))
         if message["role"] == "assistant":
-            is_command = is_swe_agent or "action" in message
+            is_tagged = "<function=" in text and "<function=" not in str(message.get("action"))
+            is_command = (is_swe_agent or "action" in message) and not is_tagged
             prose, called = _command(message, text) if is_command else _tagged_calls(text)
             unanswered = [f"call_{number}_{place}" for place in range(len(called))]
             pieces = [calls(id_, *call) for id_, call in zip(unanswered, called, strict=True)]
             reply = one_reply([says("assistant", prose), *pieces])
             rebuilt.append(message | reply if called else message)
+            if called and called[-1][0] == "finish":
+                unanswered.pop()  # What follows is the user's.
         elif unanswered and message["role"] in ("user", "tool"):
             rebuilt += [
                 returns(unanswered.pop(0), part) for part in _outputs(text, len(unanswered))
@@ -43,10 +54,12 @@ def with_written_calls(messages: list[Message]) -> list[Message]:
     return rebuilt
 
 
-def swe_agent_template(prompt: str) -> str:
-    """The template of its older prompts. '' for any other."""
-    opening = _SWE_AGENT_ISSUE.match(prompt)
-    return f"{opening[0]}{{{{task}}}}\nINSTRUCTIONS:" if opening else ""
+def template_of(prompt: str) -> str:
+    """For SWE-agent's older prompts, and OpenHands' example of calls. '' for any other."""
+    for opening, closing in _WRAPPERS:
+        if start := opening.match(prompt):
+            return start[0] + "{{task}}" + closing
+    return ""
 
 
 def _command(reply: Message, text: str) -> Reading:
@@ -66,8 +79,17 @@ def _command(reply: Message, text: str) -> Reading:
 
 
 def _tagged_calls(content: str) -> Reading:
-    """JSON in `<tool_call>` tags, or early OpenHands' `<execute_bash>`."""
-    reasoning, closed, text = content.rpartition(CLOSE)
+    """`<function=…>`, JSON in `<tool_call>` tags, or early OpenHands' `<execute_bash>`."""
+    reasoning, closed, text = content.partition(CLOSE)
+    if not closed:
+        reasoning, text = "", content
+    if tag := _FUNCTION.search(text):
+        prose = text[: tag.start()].rstrip()
+        # OpenHands runs one call. Qwen's form allows several, with each value on lines of its own.
+        is_qwen = prose.endswith("<tool_call>")
+        functions = _FUNCTION.findall(text)[: None if is_qwen else 1]
+        written = [(name, _parameters(body, is_qwen)) for name, body in functions]
+        return reasoning + closed + prose.removesuffix("<tool_call>"), written
     if tag := _CODE_ACT.search(text):
         argument = "command" if tag[1] == "execute_bash" else "code"
         return reasoning + closed + text[: tag.start()], [(tag[1], {argument: tag[2].strip()})]
@@ -77,6 +99,13 @@ def _tagged_calls(content: str) -> Reading:
             call = from_json_text(block)
             called.append((str(call.get("name")), call.get("arguments", {})))
     return reasoning + closed + _JSON_CALL.sub("", text), called
+
+
+def _parameters(body: str, on_own_lines: bool) -> dict[str, str]:
+    return {
+        name: value.removeprefix("\n").removesuffix("\n") if on_own_lines else value
+        for name, value in _PARAMETER.findall(body)
+    }
 
 
 def _outputs(text: str, at_most: int) -> list[str]:

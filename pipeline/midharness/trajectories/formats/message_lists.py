@@ -14,7 +14,7 @@ from midharness.trajectories.conversation import (
 )
 from midharness.trajectories.dialects.chat import Tool
 from midharness.trajectories.dialects.lists import as_chat
-from midharness.trajectories.dialects.written_calls import swe_agent_template, with_written_calls
+from midharness.trajectories.dialects.written_calls import template_of, with_written_calls
 from midharness.trajectories.instructions import VANILLUX_OPENING
 from midharness.trajectories.records import Recording
 
@@ -46,7 +46,7 @@ def read_messages(value: list[Any], tools: Sequence[Tool] = ()) -> Recording:
             chat = rebuilt
     action_format = action_format_of(chat)
     source = _SOURCES.get(action_format, "messages")
-    template = swe_agent_template(first_prompt(chat))
+    template = template_of(first_prompt(chat))
     return read_conversation(
         chat, source=source, action_format=action_format, tools=tools, template=template
     )
