@@ -79,6 +79,7 @@ def test_a_damaged_reply_gives_a_verdict_that_can_be_stored_or_is_invalid():
 def test_a_damaged_action_is_a_command_or_none(form):
     rng, actions = random.Random(form), set()
     texts = [made.terminus_reply("ls\n"), "```bash\nls\n```", '{"command": "ls"}']
+    texts.append("<mswea_bash_command>ls</mswea_bash_command>")
     for _ in range(400):
         text = mutated(rng.choice(texts), rng)
         call = {"function": {"name": "bash", "arguments": text}}
