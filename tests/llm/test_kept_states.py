@@ -34,7 +34,9 @@ class Agents:
         local = LocalModel(model)
         local.engine = self.engine = Engine(model, {"verifier": adapter}, share=share)
         renderer = Renderer(load_prompt_format(Prompting()))
-        self.verifier = Verifier(local, renderer, variant, VerifierSettings(), "verifier")
+        self.verifier = Verifier(
+            local, renderer, variant, VerifierSettings(max_tokens=4), "verifier"
+        )
         self.computed = 0
         self.engine._base.model.embed_tokens.register_forward_hook(self._count)
 
@@ -87,6 +89,16 @@ def test_a_tournament_keeps_its_state_too(weights):
         assert_alike(warm.step(state), cold.step(state))
 
     assert warm.computed < 600
+
+
+def test_replies_written_from_a_kept_state_are_the_cold_ones(weights):
+    warm, cold = Agents(*weights, "reasoning"), Agents(*weights, "reasoning", share=False)
+
+    for state in run_of(0, steps=1):
+        (ours,), (theirs,) = warm.step(state), cold.step(state)
+        assert [call.reply for call in ours.calls] == [call.reply for call in theirs.calls]
+
+    assert warm.computed < 600 and all(call.reply for call in ours.calls)
 
 
 def test_a_rewritten_history_is_not_taken_for_the_kept_one(weights):

@@ -16,7 +16,7 @@ from midharness.llm.model import verifier_request
 from midharness.llm.weights import load_base
 from midharness.recipe.train_settings import ScoreLoss
 from midharness.stages.balance import balance, balance_stage
-from midharness.stages.train import train, training_spec, training_stage
+from midharness.stages.train import estimate_training, train, training_spec, training_stage
 from midharness.store.files import read_json, read_jsonl, write_json
 from midharness.store.stage import StageRecord
 from midharness.train.arguments import trainer_arguments
@@ -158,6 +158,7 @@ def test_a_pair_with_one_overlong_candidate_is_left_out_and_counted(tmp_path, ti
         tmp_path, tiny_qwen, runs, variants=["score"], trainer={"max_length": 1500}
     )
 
-    counts = train(recipe)[0].counts
+    counts, planned = train(recipe)[0].counts, estimate_training(recipe)[0].counts
 
+    assert planned["computed_tokens_an_epoch"] == counts["computed_tokens"]
     assert counts["rows"] == counts["rows_too_long"] == len(corpus(recipe)) / 2

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -133,15 +134,16 @@ class Engine:
         is_short = all(request.max_tokens <= SHORT_REPLY_TOKENS for request, _ in rows)
         most_rows = 4 * BATCH_ROWS if continued and is_short else BATCH_ROWS
 
-        def allows(count: int, own_tokens: int) -> bool:
-            # To go on, each row needs a copy of the keys that not all of them share.
-            fits = not continued or count * own_tokens <= UNSHARED_TOKENS
+        def allows(past_state: int, count: int, own_tokens: int) -> bool:
+            # To go on, each row needs a copy of the keys that are not in the trunk.
+            fits = not continued or count * (past_state + own_tokens) <= UNSHARED_TOKENS
             return self._share and count <= most_rows and fits
 
         for adapter, state, members in self._by_state(rows):
             with self._switched_to(adapter), torch.inference_mode():
                 prompts = [rows[row][1] for row in members]
-                groups = split_by_budget(prompts, BATCH_TOKENS, allows)
+                past_state = common_length(min(prompts), max(prompts)) - len(state) if state else 0
+                groups = split_by_budget(prompts, BATCH_TOKENS, partial(allows, past_state))
                 # Groups are sorted, so their outermost rows are the first to part from a stem.
                 edges = [np.array(prompts[group[at]]) for group in groups for at in (0, -1)]
                 for group in groups:
