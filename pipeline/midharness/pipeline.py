@@ -11,6 +11,7 @@ from midharness.core.readiness import Check
 from midharness.recipe.loading import load_rounds
 from midharness.recipe.recipe import Recipe
 from midharness.teacher.buying import Confirm
+from midharness.teacher.requests import describe_teacher
 from midharness.verifier.evidence import serving_line
 from midharness.workflow.order import plan_round
 from midharness.workflow.plan import Planned, Standing, survey
@@ -37,6 +38,8 @@ class Status:
     standings: list[Standing]
     serves: str | None
     """What `serve` would do, once an adapter is exported."""
+    teacher: str | None
+    """Its provider, and the savings that apply."""
     next_command: str | None
     """None if the first stage to do is blocked by anything but a lack of runs."""
 
@@ -51,7 +54,18 @@ def status_of(name: str, overrides: Sequence[str]) -> Status:
     has_export = any(s.planned.name.startswith("export") and s.state == "done" for s in standings)
     words = shlex.join([name, *(f"--set={override}" for override in overrides)])
     serves = serving_line(rounds[-1].verifier_spec()) if has_export else None
-    return Status(standings, serves, _next_command(rounds[0], standings, words))
+    return Status(
+        standings, serves, _teacher(rounds[0]), _next_command(rounds[0], standings, words)
+    )
+
+
+def _teacher(recipe: Recipe) -> str | None:
+    if recipe.teacher.kind != "openai" or recipe.corpus_from:
+        return None
+    try:
+        return f"The teacher is {describe_teacher(recipe.teacher)}"
+    except RecipeError as error:
+        return str(error)
 
 
 def _next_command(recipe: Recipe, standings: Sequence[Standing], words: str) -> str | None:

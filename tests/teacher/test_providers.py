@@ -96,7 +96,7 @@ def test_no_credential_of_the_environment_reaches_another_address(tmp_path, monk
         (kind, settings), seen = TEACHERS[model], []
         with kind() as server:
             server.key_in = lambda _, headers, seen=seen: seen.append(str(headers)) or ""
-            settings = {"model": model, "api_key_env": None, **settings}
+            settings = {"model": model, "api_key_env": "UNSET_KEY", **settings}
             judge(paired(recipe_for(tmp_path / model, server.url, **settings), made_up_runs()))
 
         assert len(seen) == 5 and "not-for-this-server" not in "".join(seen)

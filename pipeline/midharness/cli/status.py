@@ -33,8 +33,8 @@ def status(
                 for s in found.standings
             ]
         )
-        if found.serves:
-            _say(f"\n{found.serves}")
+        for line in filter(None, (found.teacher, found.serves)):
+            _say(f"\n{line}")
         _say(f"\nNext: {found.next_command or 'see to the blocked stage.'}")
     checks = run_checks(found.standings) if check else []
     if as_json:
@@ -42,7 +42,8 @@ def status(
             {"name": s.planned.name, "state": s.state, "detail": s.detail, "seconds": s.seconds}
             for s in found.standings
         ]
-        shown = {"stages": stages, "next": found.next_command, "serves": found.serves}
+        shown = {"stages": stages, "next": found.next_command}
+        shown |= {"teacher": found.teacher, "serves": found.serves}
         listed = list(map(asdict, checks))
         _say(json.dumps({"ready": found.is_ready(checks), **shown, "checks": listed}, indent=2))
     elif checks:

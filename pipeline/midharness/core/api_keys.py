@@ -28,6 +28,16 @@ def key_values() -> tuple[str, ...]:
     return tuple(os.environ.get(variable, "").strip() for variable in tuple(_variables))
 
 
+def keys_by_variable() -> dict[str, bytes]:
+    """As a line of JSON holds them."""
+    values = {variable: os.environ.get(variable, "").strip() for variable in tuple(_variables)}
+    return {
+        variable: json.dumps(key, ensure_ascii=False)[1:-1].encode(errors="replace")
+        for variable, key in values.items()
+        if len(key) >= MIN_KEY_CHARS and not _PLACEHOLDER.fullmatch(key)
+    }
+
+
 def api_keys(min_chars: int = MIN_KEY_CHARS) -> list[str]:
     """As they are, and as JSON spells them. The longest is first, since one may hold another."""
     keys = [value for value in key_values() if len(value) >= min_chars]

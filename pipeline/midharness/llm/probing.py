@@ -8,11 +8,11 @@ from pathlib import Path
 from openai import APIConnectionError, APIStatusError
 from pydantic import BaseModel, ValidationError
 
-from midharness.core.addresses import OPENAI
 from midharness.core.api_keys import error_without_keys
 from midharness.core.errors import MidharnessError
 from midharness.core.readiness import Check
 from midharness.llm.client import open_client
+from midharness.recipe.providers import provider_at
 from midharness.recipe.specs import Endpoint
 
 SERVER_SECONDS = 5
@@ -43,7 +43,7 @@ async def check_server(
     found = f"{variable} is set." if variable and os.environ.get(variable, "").strip() else unset
     key = Check(f"{role} key", "ok", found)
     async with client:
-        if url == OPENAI:
+        if provider_at(url):
             return [key]
         try:
             async with asyncio.timeout(seconds):

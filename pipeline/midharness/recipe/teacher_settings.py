@@ -2,6 +2,7 @@
 
 import os
 from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import (
     BeforeValidator,
@@ -16,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from midharness.core.addresses import or_openai, plain_address
+from midharness.core.addresses import is_loopback, or_openai, plain_address
 from midharness.core.api_keys import holds_a_key, without_keys
 from midharness.core.records import Record, VariableName
 from midharness.recipe.providers import PROVIDERS, maker_of, provider_at, provider_of
@@ -87,7 +88,7 @@ class Teacher(Record):
     base_url: str | None = Field(default=None, validate_default=True)
     """The teacher's server. By default `OPENAI_BASE_URL`, or else the provider's own."""
     api_key_env: VariableName | None = Field(default=None, validate_default=True)
-    """The variable that holds the key. By default the provider's, at its own address only."""
+    """The variable that holds the key. By default its provider's, or on loopback `OPENAI_API_KEY`."""
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     """Reasoning effort: `medium` for GPT-5.6 and later. Others get it only when it is set."""
     temperature: NonNegativeFloat | None = None
@@ -161,7 +162,10 @@ class Teacher(Record):
     @classmethod
     def _or_the_key_of_that_address(cls, name: str | None, info: ValidationInfo) -> str | None:
         url = info.data.get("base_url")
-        owner = provider_at(url) if url else "openai"
+        is_here = (
+            url and is_loopback(urlsplit(url).hostname or "") and not info.data.get("provider")
+        )
+        owner = "openai" if not url or is_here else provider_at(url)
         name = name or (owner and PROVIDERS[owner].key_env)
         return name and holds_a_key(name)
 

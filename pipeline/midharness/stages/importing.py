@@ -14,7 +14,7 @@ from midharness.core.progress import progress_bar
 from midharness.core.records import Run, Step
 from midharness.recipe.recipe import Recipe
 from midharness.store.stage import Stage, StageResult
-from midharness.trajectories.discovery import read_runs
+from midharness.trajectories.discovery import find_trajectories
 from midharness.trajectories.failures import Unreadable
 from midharness.trajectories.first_reading import has_samples, is_first_reading
 from midharness.trajectories.records import Recording
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 KEPT = "runs_kept_as_first_read"
 NEXT_STEP = (
-    "Give Harbor job or trial folders, ATIF or mini-swe-agent files, or a runs.jsonl. "
+    "Give Harbor job folders, agents' logs or a runs.jsonl; docs/importing.md lists the formats. "
     "Repair damaged files, or restore them from a copy, and import them again."
 )
 
@@ -36,7 +36,7 @@ def import_runs(recipe: Recipe, paths: Sequence[Path]) -> StageResult:
     problems: list[str] = []
     with edit_runs(recipe.data) as store, progress_bar("import", None) as bar:
         shelf = _Shelf(store)
-        for found in read_runs(paths):
+        for found in find_trajectories(paths):
             if isinstance(found, Unreadable):
                 problems.append(str(found))
                 continue

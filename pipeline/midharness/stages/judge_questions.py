@@ -1,13 +1,10 @@
 """Pairs as questions for the teacher: their prompts, their keys, and which to ask next."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, zip_longest
-from pathlib import Path
 
-from midharness.core.api_keys import key_spans
 from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
 from midharness.core.records import Pair
@@ -16,10 +13,9 @@ from midharness.judging.prompts import Renderer
 from midharness.judging.verdicts import VERDICT_SCHEMA
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.templates import load_prompt_format
+from midharness.store.seen_keys import require_seen_keys
 from midharness.teacher.calls import PaidCall, Question
 from midharness.teacher.requests import Requests
-
-log = logging.getLogger(__name__)
 
 PairedRuns = Callable[[], Iterable[list[PairedState]]]
 
@@ -30,7 +26,7 @@ class Questions:
     def __init__(self, recipe: Recipe, runs: PairedRuns) -> None:
         self.requests = Requests(recipe.teacher, "pairwise", VERDICT_SCHEMA)
         self.renderer = Renderer(load_prompt_format(recipe.prompt))
-        self._runs, self._source = runs, recipe.data.runs
+        self._runs, self._data = runs, recipe.data
 
     @property
     def settings(self) -> dict[str, object]:
@@ -40,7 +36,7 @@ class Questions:
     def keys(self, renderer: Renderer) -> dict[Pair, str]:
         keys: dict[Pair, str] = {}
         if renderer is self.renderer:
-            _warn_of_api_keys(self._source)
+            require_seen_keys(self._data)
         with progress_bar("prompts", None) as bar:
             for paired in chain.from_iterable(self._runs()):
                 questions = self._questions(paired, renderer, {})
@@ -66,16 +62,6 @@ class Questions:
                 Question(known_keys.get(pair) or self.requests.key(prompt), about, prompt)
             )
         return questions
-
-
-def _warn_of_api_keys(runs: Path) -> None:
-    with runs.open(encoding="utf-8", errors="replace", newline="\n") as lines:
-        if any(any(key_spans(line)) for line in lines):
-            log.warning(
-                "%s holds an API key from your environment. To be sure that it is masked, keep "
-                "its variable set for every command on this folder.",
-                runs,
-            )
 
 
 def only(chosen: Collection[Pair], states: Iterable[PairedState]) -> list[PairedState]:

@@ -88,6 +88,10 @@ class DataFolder:
         return self.root / "replaced-runs"
 
     @property
+    def seen_keys(self) -> Path:
+        return self.root / "seen-keys.json"
+
+    @property
     def pairs(self) -> Path:
         return self.root / "pairs.jsonl"
 
