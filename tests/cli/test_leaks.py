@@ -131,7 +131,7 @@ def test_no_secret_leaves_the_runs_and_nothing_is_uploaded(tmp_path):
         assert "[credential 1]" in texts[name], name
     assert "teacher_is_clearly_right" in texts["the teacher"] and "[key]" in done.stdout
     assert "model labelled" in done.stdout and "invalid replies" not in done.stdout
-    assert "runs.jsonl holds an API key" in done.stdout
+    assert "OPENAI_API_KEY" in texts["data/seen-keys.json"]
 
 
 class Listener(socketserver.TCPServer):

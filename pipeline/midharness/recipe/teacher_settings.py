@@ -88,7 +88,7 @@ class Teacher(Record):
     base_url: str | None = Field(default=None, validate_default=True)
     """The teacher's server. By default `OPENAI_BASE_URL`, or else the provider's own."""
     api_key_env: VariableName | None = Field(default=None, validate_default=True)
-    """The variable that holds the key. By default its provider's, or on loopback `OPENAI_API_KEY`."""
+    """The key's variable. By default its provider's, or on loopback `OPENAI_API_KEY`."""
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     """Reasoning effort: `medium` for GPT-5.6 and later. Others get it only when it is set."""
     temperature: NonNegativeFloat | None = None
