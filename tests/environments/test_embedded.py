@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -7,11 +8,12 @@ import sys
 import pytest
 
 from midharness.core.errors import RecipeError
+from midharness.core.ids import digest
 from midharness.core.records import Run, State, Step
 from midharness.environments.embedded.agent import Agent
 from midharness.environments.embedded.branching import oracle
 from midharness.environments.embedded.drawing import draw_tasks, families_in
-from midharness.environments.embedded.families import FAMILIES
+from midharness.environments.embedded.families import DEFAULT_FAMILIES, FAMILIES
 from midharness.environments.embedded.shell import FileEntry, Shell
 from midharness.environments.embedded.tasks import load_task
 from midharness.environments.embedded.teacher import judge_state
@@ -149,6 +151,23 @@ def test_a_stored_task_id_keeps_its_task():
     assert task.files == {"orders.md": "tiger\nrobot\nocean\nmaple\nlemon\nfalcon\nstone 25\n"}
 
 
+def test_the_default_families_draw_the_tasks_that_stored_folders_hold(make_recipe):
+    tasks = draw_tasks(200, 42, families_in(make_recipe(collect={}).tasks_to_collect()))
+    stored = "c39a4674c8bbee318984cfb3"
+
+    assert digest([(t.task_id, t.instruction, t.files) for t in tasks]) == stored
+
+
+@pytest.mark.parametrize("family", [name for name in FAMILIES if FAMILIES[name].rewordings])
+def test_every_wording_is_drawn_and_names_the_same_things(family):
+    wordings = FAMILIES[family].instruction, *FAMILIES[family].rewordings
+    drawn = [load_task(f"{family}-{number}").instruction for number in range(40)]
+
+    assert len({frozenset(re.findall(r"{\w+}", wording)) for wording in wordings}) == 1
+    for wording in wordings:
+        assert any(re.fullmatch(re.sub(r"{\w+}", r"\\S+", wording), text) for text in drawn)
+
+
 def test_unseen_families_are_never_collected(make_recipe):
     def families(**collect):
         return families_in(
@@ -156,7 +175,7 @@ def test_unseen_families_are_never_collected(make_recipe):
         )
 
     assert families(families=["copy", "show"]) == ["show"]
-    assert set(families()) == set(FAMILIES) - {"copy"}
+    assert set(families()) == set(DEFAULT_FAMILIES) - {"copy"}
     with pytest.raises(RecipeError, match="leaves no family"):
         families(families=["copy"])
     with pytest.raises(RecipeError, match="Did you mean rename"):

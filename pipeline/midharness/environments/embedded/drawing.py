@@ -6,7 +6,7 @@ from typing import Literal
 
 from midharness.core.errors import RecipeError
 from midharness.core.ids import digest, seeded
-from midharness.environments.embedded.families import FAMILIES
+from midharness.environments.embedded.families import DEFAULT_FAMILIES, FAMILIES
 from midharness.environments.embedded.tasks import FIRST_NUMBER, Task, load_task
 from midharness.recipe.loading import suggestion
 from midharness.recipe.specs import TaskSet
@@ -23,7 +23,7 @@ def families_in(tasks: TaskSet) -> list[str]:
         for name in names:
             if name not in FAMILIES:
                 raise RecipeError(f"{key}: there is no {name}. {suggestion(name, FAMILIES)}")
-    if not (families := [name for name in asked or FAMILIES if name not in unseen]):
+    if not (families := [name for name in asked or DEFAULT_FAMILIES if name not in unseen]):
         raise RecipeError("eval.unseen_families leaves no family to collect. Take some out of it.")
     return families
 

@@ -121,7 +121,7 @@ def load_task(task_id: str) -> Task | None:
     }
     return Task(
         task_id,
-        family.instruction.format(**fields),
+        rng.choice([family.instruction, *family.rewordings]).format(**fields),
         {path.format(**fields): text.format(**fields) for path, text in family.files.items()},
         tuple(command.format(**fields) for command in family.solution),
         family.prints,
