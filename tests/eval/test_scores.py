@@ -9,9 +9,10 @@ from typer.testing import CliRunner
 
 from midharness.cli.commands import app
 from midharness.core.errors import DataError
-from midharness.core.records import Run
+from midharness.core.records import Run, Step
 from midharness.store.files import write_jsonl
 from midharness.trajectories.endings import Ending
+from midharness.trajectories.text_commands import TASK_COMPLETE
 from midharness_eval import bootstrap
 from midharness_eval.online import scoring
 from midharness_eval.online.scorecard import score_paths
@@ -82,7 +83,7 @@ def test_too_little_data_gives_no_interval(values):
     assert bootstrap.mean([]) is None
 
 
-def test_only_a_whole_run_with_full_reward_passes(tmp_path):
+def test_a_full_reward_passes_however_the_run_ended(tmp_path):
     trial(tmp_path / "t__passed", vanillux())
     trial(tmp_path / "t__late", vanillux(), error="AgentTimeoutError")
     trial(tmp_path / "t__crashed", vanillux(), error="RuntimeError")
@@ -94,7 +95,7 @@ def test_only_a_whole_run_with_full_reward_passes(tmp_path):
 
     card = json.loads(score(tmp_path, "--json"))
 
-    assert (card["tasks"], card["runs"], card["pass_at_1"]) == (1, 8, 2 / 8)
+    assert (card["tasks"], card["runs"], card["pass_at_1"]) == (1, 8, 5 / 8)
     assert (card["unreadable_runs"], card["crashed_runs"], card["partial_rewards"]) == (2, 1, 1)
     assert card["runs_without_steps"] == 1
 
@@ -109,7 +110,7 @@ def test_pass_at_k_allows_for_uneven_numbers_of_runs():
 
 
 def test_breakdowns_take_run_lengths_from_the_base():
-    base = [Ending(f"t{n}", 0, steps=n + 1) for n in range(6)]
+    base = [Ending(f"t{n}", 0, shell_calls=n + 1) for n in range(6)]
     ours = [Ending(f"t{n}", n >= 4, steps=1) for n in range(6)]
 
     found = scoring.breakdowns(ours, base, {"t5": {"domain": "web"}})
@@ -118,6 +119,20 @@ def test_breakdowns_take_run_lengths_from_the_base():
     assert gains == [("short", 2, 0), ("medium", 2, 0), ("long", 2, 1)]
     assert {name: g.tasks for name, g in found["domain"].items()} == {"web": 1, "unknown": 5}
     assert "difficulty" not in found
+
+
+def test_a_tasks_length_is_its_median_of_shell_calls_without_the_completion_marker():
+    def run(task, calls, *last):
+        steps = [Step(command=command) for command in [*["ls"] * calls, *last]]
+        return Ending.of(Run(run_id="r", task_id=task, task="", steps=steps))
+
+    marker = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+    endings = [run("a", 1), run("a", 1), run("a", 60), run("b", 1, marker)]
+    endings += [run("c", 1, TASK_COMPLETE), *(run(f"t{n}", n) for n in (2, 3, 4, 5))]
+
+    groups = scoring.breakdowns(endings, [], {})["run_length"]
+
+    assert {name: g.tasks for name, g in groups.items()} == {"short": 3, "medium": 2, "long": 2}
 
 
 def test_task_folders_supply_domains_and_difficulties(tmp_path):

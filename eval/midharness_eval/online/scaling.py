@@ -38,7 +38,7 @@ class Experiment:
     counts: Counter[str] = field(default_factory=Counter)
 
     def run(self, setting: OnlineSetting, runs: int) -> None:
-        tasks = self.environment.attempt(self.player, setting.best_of or runs).tasks
+        tasks = self._attempt(setting.best_of or runs)
         if setting.refine_rounds and len({t.instruction for t in tasks} - {""}) < len(tasks):
             raise RecipeError(
                 "Some of these tasks have no instruction of their own, so Sequential Refine cannot "
@@ -53,6 +53,14 @@ class Experiment:
             for number_of_retry in range(1, setting.refine_rounds + 1):
                 latest = self._refine(tasks, latest, f"{number}-refine{number_of_retry}")
             self.scored += latest
+
+    def _attempt(self, runs: int, retry: Retry | None = None) -> list[AttemptedTask]:
+        attempts = self.environment.attempt(self.player, runs, retry)
+        if retried := attempts.counts.get("trials_retried"):
+            self.counts["trials_retried"] += int(retried)
+        if left_out := attempts.counts.get("security_tasks_left_out"):
+            self.counts["security_tasks_left_out"] = int(left_out)
+        return attempts.tasks
 
     def _best_of(self, tasks: Sequence[AttemptedTask]) -> None:
         choices = self._read("comparing runs", RunReader.choose, tasks)
@@ -69,7 +77,7 @@ class Experiment:
         last_runs = [(task, last.run) for task, (last, _) in zip(tasks, latest, strict=True)]
         read = self._read("summarising", lambda reader, run: reader.summarise(*run), last_runs)
         notes = {t.instruction: notes_from(s) for t, (s, _) in zip(tasks, read, strict=True)}
-        retried = self.environment.attempt(self.player, 1, Retry(name, notes)).tasks
+        retried = self._attempt(1, Retry(name, notes))
         refined = []
         for task, (_, before), (summary, seconds) in zip(retried, latest, read, strict=True):
             summarising = cost.of_generation(summary.usage, self.prices.generator).lasting(seconds)

@@ -93,22 +93,23 @@ def _read(path: Path) -> tuple[list[Ending], int]:
     if not endings:
         raise DataError(f"Found no run to score. {problems[0]}. See docs/importing.md for formats.")
     for problem in problems:
-        log.warning("Counted as a failure: %s", problem)
-        endings.append(Ending(_task_of(problem, task_of_stem)))
+        endings.append(ending := _ending_of(problem, task_of_stem))
+        log.warning("Counted as a %s: %s", "success" if ending.passed else "failure", problem)
     return endings, len(problems)
 
 
-def _task_of(problem: Unreadable, task_of_stem: dict[str, str]) -> str:
-    """A lost run that names no task is a task of its own."""
+def _ending_of(problem: Unreadable, task_of_stem: dict[str, str]) -> Ending:
+    """A trial's reward outlives its trajectory. A run that names no task is a task of its own."""
     place = Path(problem.place)
     trial = next(filter(is_trial, [place, *place.parents[:2]]), None)
     if trial is None:
-        return problem.place
+        return Ending(problem.place)
     try:
-        named = TrialResult.model_validate(read_document(trial / "result.json").value).task_name
+        result = TrialResult.model_validate(read_document(trial / "result.json").value)
     except (OSError, ValueError):
-        named = None
-    return named or task_of_stem.get(_stem(trial.name), _stem(trial.name))
+        result = TrialResult()
+    stem = _stem(trial.name)
+    return Ending(result.task_name or task_of_stem.get(stem, stem), result.reward)
 
 
 def _stem(trial_name: str) -> str:

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from math import comb
-from statistics import fmean, multimode
+from math import comb, isclose
+from statistics import fmean, median, multimode
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from midharness.core.estimates import Estimate
 from midharness.environments.task_labels import TaskLabels
 from midharness.trajectories.endings import Ending
 from midharness_eval import bootstrap
-from midharness_eval.results import Group, Scores
+from midharness_eval.results import Group, OnlineResult, Scores
+
+VERSION = 2
+"""Of the rules by which attempts become a result."""
 
 
 def scores(endings: Sequence[Ending]) -> Scores:
@@ -58,6 +61,25 @@ def breakdowns(
     }
 
 
+def still_holds(result: OnlineResult, endings: Sequence[Ending], base: Sequence[Ending]) -> bool:
+    """Whether today's rules give a stored result's successes and groups by length."""
+    thirds, groups = _length_thirds(base or endings), defaultdict(list)
+    for ending in endings if thirds else ():
+        groups[thirds.get(ending.task_id, "unknown")].append(ending)
+
+    def agrees(runs: Sequence[Ending], tasks: int, pass_at_1: Estimate) -> bool:
+        return len(_by_task(runs)) == tasks and isclose(
+            fmean(run.passed for run in runs), pass_at_1.mean
+        )
+
+    stored = result.breakdowns.get("run_length", {})
+    return (
+        agrees(endings, result.scores.tasks, result.scores.pass_at_1)
+        and groups.keys() == stored.keys()
+        and all(agrees(groups[name], g.tasks, g.pass_at_1) for name, g in stored.items())
+    )
+
+
 def _pass_at_1(endings: Sequence[Ending]) -> Estimate:
     estimate = bootstrap.mean(_passes(endings))
     assert estimate is not None
@@ -72,7 +94,9 @@ def _pass_at(k: int, runs: Sequence[Ending]) -> float:
 
 def _length_thirds(endings: Iterable[Ending]) -> dict[str, str]:
     """Equally long tasks stay together, so the thirds may be uneven."""
-    lengths = {task: fmean(e.steps for e in runs) for task, runs in _by_task(endings).items()}
+    lengths = {
+        task: median(e.shell_calls for e in runs) for task, runs in _by_task(endings).items()
+    }
     cuts = np.quantile(list(lengths.values()), [1 / 3, 2 / 3])
     thirds = {task: int(np.searchsorted(cuts, length)) for task, length in lengths.items()}
     if len(set(thirds.values())) < 2:

@@ -17,17 +17,19 @@ from midharness.recipe.gold_settings import Gold
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.specs import TaskSet
 from midharness.recipe.templates import load_prompt_format
-from midharness.store.files import file_hash, read_jsonl, write_json, write_jsonl
+from midharness.store.files import file_hash, read_json, read_jsonl, write_json, write_jsonl
 from midharness.store.manifests import MANIFEST
-from midharness.store.stage import Counts, Stage, StageResult
+from midharness.store.stage import Counts, Stage, StageResult, saved_record
 from midharness.trajectories.endings import Ending
 from midharness.verifier.identity import adapter_of
 from midharness_eval.online import cost, scoring
 from midharness_eval.online.scaling import Experiment
 from midharness_eval.online.whole_runs import RunReading
-from midharness_eval.results import OnlineResult
+from midharness_eval.results import OnlineResult, Summary
 
 BASE = OnlineSetting.named("base")
+_AFTER_SUMMARIES = {"scoring", "base", "prices", "tasks.runs", "tasks.tasks"}
+"""The settings of a stage that shape no summary."""
 
 
 def evaluate_online(recipe: Recipe) -> list[StageResult]:
@@ -72,6 +74,8 @@ class OnlineEvaluation:
         recipe = self.recipe
         generator = recipe.generator_spec().of_width(setting.width or recipe.generator.n)
         verifier = recipe.verifier_spec(**setting.verifier) if setting.verifier else None
+        if verifier and (chars := recipe.eval.history_limit):
+            verifier = verifier.with_history(chars)
         rollouts = (recipe.gold or Gold()).rollouts
         return Player(replace(generator, data=self.tasks.data), setting.chooser, verifier, rollouts)
 
@@ -83,6 +87,7 @@ class OnlineEvaluation:
             "tasks": self._task_settings,
             "base": base and file_hash(base),
             "prices": list(cost.Prices.of(player, recipe.eval.price)),
+            "scoring": scoring.VERSION,
         }
         outputs = [files.runs, files.tournaments, files.result]
         if setting.best_of or setting.refine_rounds:
@@ -93,13 +98,18 @@ class OnlineEvaluation:
         if (verifier := player.verifier) and verifier.has_adapter and verifier.settings.check:
             inputs[verifier.export / MANIFEST] = "`midharness export`"
         record = self.tasks.data.stage_record(f"online-{setting.name}")
-        return Stage(f"eval online {setting.name}", record, settings, inputs, outputs)
+        saved, defaults = saved_record(record), {}
+        if saved and "scoring" not in saved.settings and self._still_holds(setting, base):
+            defaults["scoring"] = scoring.VERSION
+        name = f"eval online {setting.name}"
+        return Stage(name, record, settings, inputs, outputs, defaults=defaults)
 
     def run(self, setting: OnlineSetting) -> StageResult:
         if setting == self.settings[0]:
             # A setting that cannot run is named now, not after hours of the others.
             for each in self.settings:
                 self.stage(each).require_inputs()
+                self._protect_trials(each)
         result = self.stage(setting).run(partial(self._run, setting))
         return replace(result, name=result.name + self.ending)
 
@@ -122,21 +132,53 @@ class OnlineEvaluation:
         }
 
     def _base_runs(self, setting: OnlineSetting) -> Path | None:
-        has_base = setting != BASE and self.stage(BASE).why_stale() is None
-        return self.tasks.data.online(BASE.name).runs if has_base else None
+        if setting == BASE or replace(self.stage(BASE), ignored=["scoring"]).why_stale():
+            return None
+        return self.tasks.data.online(BASE.name).runs
+
+    def _protect_trials(self, setting: OnlineSetting) -> None:
+        """Those made before the benchmark had a history limit are not replaced unasked."""
+        own, stage = self.recipe.eval, self.stage(setting)
+        saved = stage.saved() if own.history_limit and not own.history_chars else None
+        if saved is None or "scoring" in saved.settings:
+            return
+        if "prompt.history_chars" in stage.changed_settings(saved):
+            raise RecipeError(
+                f"The stored trials of {setting.name} were made without the paper's history limit "
+                f"for {own.benchmark}. To keep them, set eval.history_chars to "
+                f"{saved.settings['prompt']['history_chars']}. To run them all again as the paper "
+                f"does, set it to {own.history_limit}."
+            )
+
+    def _still_holds(self, setting: OnlineSetting, base_runs: Path | None) -> bool:
+        """Whether a result of the first rules is also today's."""
+        files, verifier = self.tasks.data.online(setting.name), setting.verifier or {}
+        drew_twice = self.tasks.harbor and verifier.get("mechanism") == "adaptive"
+        if drew_twice or not (files.runs.exists() and files.result.exists()):
+            return False
+        result = read_json(files.result, OnlineResult)
+        return scoring.still_holds(result, _endings(files.runs), _endings(base_runs))
+
+    def _stored_summaries(self, setting: OnlineSetting) -> dict[str, Summary]:
+        stage, path = self.stage(setting), self.tasks.data.online(setting.name).between_runs
+        saved = stage.saved() if setting.refine_rounds and path.exists() else None
+        if saved is None or not _AFTER_SUMMARIES.issuperset(stage.changed_settings(saved)):
+            return {}
+        return {summary.run_id: summary for summary in read_jsonl(path, Summary)}
 
     def _run(self, setting: OnlineSetting) -> Counts:
         recipe, player, base_runs = self.recipe, self.player(setting), self._base_runs(setting)
         whole = {"history_chars": recipe.eval.run_chars}
         prompt_format = load_prompt_format(recipe.prompt).model_copy(update=whole)
-        reading = RunReading(prompt_format, recipe.eval.run_reply_tokens, recipe.seed)
+        summaries = self._stored_summaries(setting)
+        reading = RunReading(prompt_format, recipe.eval.run_reply_tokens, recipe.seed, summaries)
         prices = cost.Prices.of(player, recipe.eval.price)
         experiment = Experiment(self.environment, player, reading, prices)
         experiment.run(setting, recipe.eval.runs)
 
         attempts = [attempt for attempt, _ in experiment.scored]
         endings = [Ending.of(attempt.run) for attempt in attempts]
-        base = list(map(Ending.of, read_jsonl(base_runs, Run))) if base_runs else []
+        base = _endings(base_runs)
         scores = scoring.scores(endings)
         result = OnlineResult(
             setting=setting.name,
@@ -157,6 +199,10 @@ class OnlineEvaluation:
         return _headline(result)
 
 
+def _endings(runs: Path | None) -> list[Ending]:
+    return list(map(Ending.of, read_jsonl(runs, Run))) if runs else []
+
+
 def _headline(result: OnlineResult) -> Counts:
     counts = {"pass_at_1": result.scores.pass_at_1.mean}
     if gain := result.difference:
@@ -166,6 +212,8 @@ def _headline(result: OnlineResult) -> Counts:
         **counts,
         "runs": result.scores.runs,
         "crashed_runs": result.scores.crashed_runs,
+        "runs_without_reward": result.scores.runs_without_reward,
+        "trials_retried": result.counts.get("trials_retried", 0),
         "fallbacks": result.counts.get("fallbacks", 0),
         "calls_without_usage": result.cost.calls_without_usage,
     }

@@ -1,7 +1,7 @@
 """Reading finished runs: Best-of-T's choice, and Sequential Refine's summary (paper, section 6)."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -33,11 +33,16 @@ Failures: what went wrong, and why.
 Unverified: which requirements were not shown to be met.
 Next: what to keep, and what to do differently."""
 
+# The paper's summariser has a context of 256K tokens, and terminal text has 3 characters a token.
+SUMMARY_CHARS = 3 * 256_000
+
 
 class RunReading(NamedTuple):
     prompt_format: PromptFormat
     reply_tokens: int
     seed: int
+    summaries: Mapping[str, Summary]
+    """By run. Later attempts were started from these, so they are not written again."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class RunReader:
 
     async def choose(self, task: AttemptedTask) -> RunChoice:
         runs = [attempt.run for attempt in task.attempts]
-        opening, *histories = self._shown(task, runs)
+        opening, *histories = self._shown(task, runs, self.reading.prompt_format.history_chars)
         candidates = [history or None for history in histories]
         stages, calls = iter(stage_names(candidates)), list[Call]()
 
@@ -84,22 +89,32 @@ class RunReader:
         )
 
     async def summarise(self, task: AttemptedTask, run: Run) -> Summary:
-        opening, history = self._shown(task, [run])
-        prompt = Prompt(SUMMARISING, (opening, history), "\nSummarise this run.")
-        try:
-            sample = await self._ask(prompt, temperature=0)
-        except PromptTooLong as error:
-            return Summary(run_id=run.run_id, text="", problem=str(error))
+        """Of the whole run, or of as much as the server's context holds."""
+        if stored := self.reading.summaries.get(run.run_id):
+            return stored
+        least, sample = self.reading.prompt_format.history_chars, None
+        chars, shortened = max(SUMMARY_CHARS, least), False
+        while sample is None:
+            opening, history = self._shown(task, [run], chars)
+            prompt = Prompt(SUMMARISING, (opening, history), "\nSummarise this run.")
+            try:
+                sample = await self._ask(prompt, temperature=0)
+            except PromptTooLong as error:
+                if chars == least:
+                    return Summary(run_id=run.run_id, text="", problem=str(error))
+                chars, shortened = max(min(chars, len(history)) * 3 // 4, least), True
         text = _text(sample).rpartition("</think>")[2].strip()
         lacking = [field for field in SUMMARY_FIELDS if field.lower() not in text.lower()]
         problem = f"lacks {', '.join(lacking)}" if lacking else None
+        if shortened:
+            problem = "the run was shortened to fit the server's context"
         if not sample.finished:
             problem = "cut off at eval.run_reply_tokens"
         return Summary(run_id=run.run_id, text=text, problem=problem, usage=sample.usage)
 
-    def _shown(self, task: AttemptedTask, runs: Sequence[Run]) -> list[str]:
+    def _shown(self, task: AttemptedTask, runs: Sequence[Run], chars: int) -> list[str]:
         """The task, then each run's history, masked and shortened as a verifier's would be."""
-        renderer = Renderer(self.reading.prompt_format)
+        renderer = Renderer(self.reading.prompt_format.model_copy(update={"history_chars": chars}))
         start = State.start(task.task_id, task.instruction)
         ends = [renderer.context(reduce(State.after, run.steps, start)).blocks for run in runs]
         return [ends[0][0], *("".join(blocks[1:]) for blocks in ends)]

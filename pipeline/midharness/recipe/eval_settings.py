@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveInt
 
 from midharness.core.records import Record
 from midharness.judging.variants.table import VARIANTS
+from midharness.recipe.benchmarks import BENCHMARKS, BenchmarkName
 from midharness.recipe.harbor_settings import Harbor
 from midharness.recipe.teacher_settings import Price
 
@@ -72,24 +73,6 @@ class OnlineSetting:
         return bool(self.verifier and self.verifier["kind"] == "distilled")
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    tasks: int
-    choice: dict[str, Any]
-    """The `harbor` keys that select its tasks."""
-
-
-BENCHMARKS = {
-    # The paper leaves out two of its hundred tasks (B.1).
-    "terminalbench-lite": Benchmark(
-        98,
-        {
-            "dataset": "openthoughts-tblite@2.0",
-            "exclude": ("network-log-normalization", "okhttp-trailers-crash"),
-        },
-    ),
-    "terminal-bench-2.1": Benchmark(89, {"dataset": "terminal-bench/terminal-bench-2-1"}),
-}
 SettingName = Annotated[str, AfterValidator(lambda name: OnlineSetting.named(name.lower()).name)]
 
 
@@ -117,14 +100,16 @@ class Evaluation(Record):
     """Bundled task families that are never collected, and are evaluated apart."""
     unseen_tasks: PositiveInt | None = None
     """How many tasks of those families. By default `eval.tasks`."""
-    benchmark: Literal["terminalbench-lite", "terminal-bench-2.1"] | None = None
+    benchmark: BenchmarkName | None = None
     """Evaluate online on one of the paper's Harbor benchmarks."""
     harbor: Harbor | None = None
     """Evaluate online through Harbor. Agent and machine default to `collect.harbor`'s."""
+    history_chars: Annotated[int, Field(ge=300)] | None = None
+    """Replaces `prompt.history_chars` online, for adapters too. 8,000 on Terminal-Bench 2.1."""
     reuse_samples: bool = True
     """On the bundled tasks, settings share the generator's samples where their states meet."""
     run_chars: Annotated[int, Field(ge=300)] = 80_000
-    """How much of a finished run Best-of-T and Sequential Refine read."""
+    """How much of a finished run Best-of-T reads, and the least that Sequential Refine does."""
     run_reply_tokens: PositiveInt = 4_096
     """For a comparison of two runs, or a summary of one."""
     price: Price | None = None
@@ -145,9 +130,10 @@ class Evaluation(Record):
         own = self.harbor.model_dump(exclude_unset=True) if self.harbor else {}
         if self.benchmark is None:
             return Harbor.model_validate(keys | own), self.tasks
-        benchmark = BENCHMARKS[self.benchmark]
-        preset = benchmark.choice.get("exclude", ())
-        excluded = {*preset, *own.get("exclude", ())}
-        choice = {**benchmark.choice, "exclude": sorted(excluded)}
-        left = benchmark.tasks - len(excluded) + len(preset)
-        return Harbor.model_validate(keys | own | choice), min(self.tasks, left)
+        choice, count = BENCHMARKS[self.benchmark].choice(own, self.tasks)
+        return Harbor.model_validate(keys | choice), count
+
+    @property
+    def history_limit(self) -> int | None:
+        papers = BENCHMARKS[self.benchmark].history_chars if self.benchmark else None
+        return self.history_chars or papers

@@ -20,11 +20,13 @@ class Harbor(Record):
     where: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """Draw only tasks whose metadata, in each field, starts with one of these texts."""
     exclude: tuple[str, ...] = ()
-    """Task names to leave out."""
+    """Task names to leave out. A `*` stands for any text."""
     agent: Literal["vanillux2", "terminus-2"] = "vanillux2"
     """The harness that runs each task."""
     agent_options: dict[str, Any] = Field(default_factory=dict)
     """More arguments for the agent, such as Vanillux2's `command_timeout`."""
+    patch_timeouts: bool = True
+    """A command that times out gives Vanillux2 exit code 124. `false` ends the run, as in TMAX."""
     environment: str = "docker"
     """Where tasks run: any of Harbor's environments, or `module:Class`."""
     environment_options: dict[str, Any] = Field(default_factory=dict)
@@ -38,6 +40,8 @@ class Harbor(Record):
     """The server's context, which tells Terminus-2 when to summarise."""
     time_multiplier: PositiveFloat = 3
     """Applied to each task's time limit, which includes the proxy's time."""
+    build_multiplier: PositiveFloat = 6
+    """Applied to the time limits for building a task's environment and setting up the agent."""
     concurrency: PositiveInt = 8
     """Trials at once."""
     program: str = "harbor"
@@ -59,8 +63,10 @@ class Harbor(Record):
     def conduct(self) -> dict[str, Any]:
         """The settings that shape a trial."""
         choice = {"task_names", "where", "exclude"}
-        machine = {"concurrency", "program", "python_path", "share_variables"}
-        return self.model_dump(mode="json", exclude=choice | machine)
+        machine = {"build_multiplier", "concurrency", "program", "python_path", "share_variables"}
+        # Stored trials are named by a digest of this, which a default must not change.
+        usual = {"patch_timeouts"} if self.patch_timeouts else set()
+        return self.model_dump(mode="json", exclude=choice | machine | usual)
 
     def choice(self) -> dict[str, Any]:
         """The settings that choose the tasks."""

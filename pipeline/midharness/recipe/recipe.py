@@ -14,6 +14,8 @@ from midharness.core.records import Record, Variant
 from midharness.judging.pairing import Pairing
 from midharness.recipe.eval_settings import Evaluation
 from midharness.recipe.gold_settings import Gold
+from midharness.recipe.harbor_settings import Harbor
+from midharness.recipe.hosting import is_hosted
 from midharness.recipe.sections import (
     Balance,
     Collect,
@@ -41,6 +43,8 @@ class Recipe(Record):
     """For checkpoints, adapters and exports."""
     corpus_from: Folder | None = None
     """Another recipe's `data_dir`, whose corpus is trained on. `run` then starts at training."""
+    security_tasks: bool = False
+    """Let a hosted teacher see TMAX's `security` domain, over which it may suspend an account."""
     generator: GeneratorSettings = GeneratorSettings()
     """The model that proposes commands."""
     collect: Collect | None = None
@@ -140,6 +144,7 @@ class Recipe(Record):
             unseen_families=self.eval.unseen_families,
             reuse_samples=self.eval.reuse_samples,
             harbor=size.harbor,
+            security=self._security(size.harbor),
             key_variables=frozenset(filter(None, (role.api_key_env for role in roles))),
         )
 
@@ -150,7 +155,10 @@ class Recipe(Record):
         seen = (self.corpus_source.runs,)
         alike = replace(collected, purpose="evaluate", count=count, seen_runs=seen, harbor=harbor)
         if harbor or not settings.unseen_families:
-            return [alike]
+            # A benchmark is whole, whatever its domains.
+            return [
+                replace(alike, security="asked" if settings.benchmark else self._security(harbor))
+            ]
         unseen = replace(
             alike,
             count=settings.unseen_tasks or count,
@@ -159,6 +167,12 @@ class Recipe(Record):
             unseen_families=(),
         )
         return [alike, unseen]
+
+    def _security(self, harbor: Harbor | None) -> Literal["asked", "allowed", "withheld"]:
+        domains = harbor.where.get("domain", ()) if harbor else ()
+        if self.security_tasks or "security" in map(str.lower, domains):
+            return "asked"
+        return "withheld" if is_hosted(self.teacher) else "allowed"
 
     def _folders_of(self, number: int) -> RoundFolders:
         first = self.checkpoint_dir.parent if self.round > 1 else self.checkpoint_dir

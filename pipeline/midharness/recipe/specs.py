@@ -64,6 +64,12 @@ class VerifierSpec:
     checkpoints: CheckpointFolder
     teacher: Teacher
     """Whose settings and budget a frontier model uses."""
+    sets_history: bool = False
+    """Whether `prompt.history_chars` holds even for an adapter trained with another limit."""
+
+    def with_history(self, chars: int) -> Self:
+        prompt = self.prompt.model_copy(update={"history_chars": chars})
+        return replace(self, prompt=prompt, sets_history=True)
 
     @property
     def export(self) -> Path:
@@ -100,5 +106,7 @@ class TaskSet:
     unseen_families: tuple[str, ...]
     reuse_samples: bool
     harbor: Harbor | None
+    security: Literal["asked", "allowed", "withheld"]
+    """What becomes of TMAX's security domain."""
     key_variables: frozenset[str]
     """The models' keys, which no task may see."""

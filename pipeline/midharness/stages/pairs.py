@@ -1,17 +1,22 @@
 """pairs: choose which candidates the teacher compares."""
 
+import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from midharness.core.errors import DataError
 from midharness.core.progress import progress_bar
 from midharness.core.records import Pair, Run
+from midharness.environments.harbor.tasks import known_tasks
 from midharness.judging.pairing import PairedState, distinct_valid, pair_up, resolve
 from midharness.recipe.recipe import Recipe
 from midharness.store.files import read_jsonl, write_jsonl
 from midharness.store.folders import DataFolder
+from midharness.store.label_file import read_judgments
 from midharness.store.run_table import RunTable
 from midharness.store.stage import Counts, Stage, StageResult
+
+log = logging.getLogger(__name__)
 
 MAKES_RUNS = "`midharness import` or `midharness collect`"
 
@@ -21,13 +26,33 @@ def pairs(recipe: Recipe) -> StageResult:
 
 
 def pairs_stage(recipe: Recipe) -> Stage:
+    data, withheld = recipe.data, withheld_tasks(recipe)
+    stored = read_jsonl(data.pairs, Pair) if withheld and data.pairs.exists() else ()
+    exposed = _unjudged(data, stored, withheld)
+    withholding = {"withheld_tasks": sorted(withheld) or None}
     return Stage(
         "pairs",
-        recipe.data.stage_record("pairs"),
-        settings={"seed": recipe.seed, "pairs": recipe.pairs},
-        inputs={recipe.data.runs: MAKES_RUNS},
-        outputs=[recipe.data.pairs],
+        data.stage_record("pairs"),
+        settings={"seed": recipe.seed, "pairs": recipe.pairs, **withholding},
+        inputs={data.runs: MAKES_RUNS},
+        outputs=[data.pairs],
+        unfinished=f"{len(exposed)} pairs are of security tasks" if exposed else None,
+        defaults=withholding,
     )
+
+
+def withheld_tasks(recipe: Recipe) -> set[str]:
+    """The collected tasks that the teacher must not be sent."""
+    if recipe.tasks_to_collect().security != "withheld":
+        return set()
+    known = known_tasks(recipe.data.harbor)
+    return {task.task_id for task in known if task.is_security and not task.left_out}
+
+
+def _unjudged(data: DataFolder, pairs: Iterable[Pair], tasks: set[str]) -> set[str]:
+    """The ids of those tasks' pairs, but for those whose answers are already paid for."""
+    ids = {pair.pair_id for pair in pairs if pair.task_id in tasks}
+    return ids - read_judgments(data.judgments).keys() if ids and data.judgments.exists() else ids
 
 
 def paired_runs(data: DataFolder) -> Iterator[list[PairedState]]:
@@ -71,9 +96,19 @@ def _write_pairs(recipe: Recipe) -> Counts:
     unique: dict[str, Pair] = {}
     for pair in sorted(drawn, key=lambda pair: (pair.task_id, pair.run_id, pair.step)):
         unique.setdefault(pair.pair_id, pair)
-    written = write_jsonl(recipe.data.pairs, unique.values())
+    if left_out := _unjudged(recipe.data, unique.values(), withheld_tasks(recipe)):
+        counts["security_pairs_left_out"] = len(left_out)
+        advice = (
+            "are of security tasks, over which a hosted teacher's provider may suspend an account. "
+            "Set security_tasks to true to send them anyway."
+        )
+        if len(left_out) == len(unique):
+            raise DataError(f"All {len(unique)} pairs {advice}")
+        log.warning("%d pairs are left out. They %s", len(left_out), advice)
+    sent = (pair for pair in unique.values() if pair.pair_id not in left_out)
+    written = write_jsonl(recipe.data.pairs, sent)
     return {
         **counts,
-        "repeated_pairs": len(drawn) - written,
+        "repeated_pairs": len(drawn) - len(unique),
         "pairs": written,
     }

@@ -44,6 +44,11 @@ def trained_manifest(spec: VerifierSpec) -> Manifest | None:
     except DataError as error:
         advice = "To use the model without one, set verifier.kind to zero-shot."
         raise DataError(f"{error} {advice} {_UNCHECKED}") from None
+    if spec.sets_history:
+        limited = manifest.prompt_format.model_copy(
+            update={"history_chars": spec.prompt.history_chars}
+        )
+        manifest = manifest.model_copy(update={"prompt_format": limited})
     ours, trained = load_prompt_format(spec.prompt), manifest.prompt_format
     if settings.check and ours != trained:
         difference = (

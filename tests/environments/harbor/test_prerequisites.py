@@ -1,6 +1,7 @@
 import asyncio
 import hashlib
 import sys
+from dataclasses import replace
 
 import pytest
 from pydantic import ValidationError
@@ -8,7 +9,7 @@ from pydantic import ValidationError
 from midharness.core.errors import ModelError, RecipeError
 from midharness.environments.harbor.installation import HarborError, find_harbor
 from midharness.environments.harbor.prerequisites import check_environment, check_generator
-from midharness.environments.harbor.tasks import choose_tasks
+from midharness.environments.harbor.tasks import TaskChoice
 from midharness.environments.harbor.trial_folder import trial_settings
 from midharness.environments.interface import Player
 from midharness.recipe.harbor_settings import Harbor
@@ -49,9 +50,10 @@ def test_a_missing_container_engine_is_named(recipe_with, installed, monkeypatch
 
 def test_tasks_are_drawn_by_the_stated_rule_or_named(recipe_with, installed, tmp_path):
     def choose(count, **settings):
-        recipe = recipe_with(program=installed("harbor"), **settings)
+        recipe = recipe_with(count, program=installed("harbor"), **settings)
+        wanted = replace(recipe.tasks_to_collect(), seed=7)
         harbor = find_harbor(recipe.collect.harbor)
-        tasks = asyncio.run(choose_tasks(harbor, recipe.collect.harbor, count, 7, tmp_path))
+        tasks = asyncio.run(TaskChoice(recipe.collect.harbor, wanted, tmp_path).draw(harbor))
         return [task.task_id.removeprefix("test/") for task in tasks]
 
     names = ["apple", "pear", "plum"]
@@ -79,3 +81,5 @@ def test_only_settings_that_shape_a_trial_start_new_trials(recipe_with):
 
     assert shaping(tasks=9, runs=5, concurrency=1, exclude=["plum"]) == shaping()
     assert shaping(max_steps=2) != shaping() != shaping(verify=True)
+    assert shaping(build_multiplier=20) == shaping() != shaping(patch_timeouts=False)
+    assert "patch_timeouts" not in shaping()["harbor"]

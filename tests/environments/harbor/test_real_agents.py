@@ -15,6 +15,7 @@ import pytest
 
 from midharness.core.errors import ModelError
 from midharness.core.records import Run
+from midharness.environments.harbor import dataset
 from midharness.environments.harbor.installation import HarborError
 from midharness.environments.harbor.trials import ended_trials
 from midharness.stages.collect import collect
@@ -58,7 +59,7 @@ def alive(process):
 
 
 def test_terminus_collection_survives_a_kill_and_an_outage(
-    recipe_with, generator, installed, monkeypatch
+    recipe_with, generator, installed, monkeypatch, caplog
 ):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("MIDHARNESS_API_KEY", f"{KEY}-of-the-proxy")
@@ -102,9 +103,11 @@ def test_terminus_collection_survives_a_kill_and_an_outage(
 
     generator.refusal, generator.before_step = None, lambda word, turn: None
     generator.requests.clear()
+    monkeypatch.setattr(dataset, "TRIES", 2)
+    monkeypatch.setenv("FAIL_ONCE", str(recipe.data_dir / "failed-once"))
     result = collect(recipe)
 
-    runs = stored(recipe)
+    runs, last_jobs = stored(recipe), sorted(recipe.data_dir.glob("harbor/*/job-*/"))[-2:]
     assert Counter((run.task_id, run.reward, run.error) for run in runs) == {
         ("test/apple", 1, None): 2,
         ("test/pear", 1, None): 2,
@@ -121,6 +124,10 @@ def test_terminus_collection_survives_a_kill_and_an_outage(
     assert result.counts["pass_at_1"] == pytest.approx(4 / 6)
     assert result.counts["records_without_results"] == 2
     assert result.counts["trials_without_records"] == result.counts["crashed_runs"] == 2
+    [slow] = (t for t in ended_trials(last_jobs[0]) if t.task_id == "test/pear" and t.error)
+    assert slow.error == "EnvironmentStartTimeoutError" and slow.deserves_retry
+    assert result.counts["trials_retried"] >= 3 and result.counts["runs_without_reward"] == 2
+    assert all(run.run_id in caplog.text.partition("count as failures")[2] for run in runs[4:])
     assert REASONING not in recipe.data.runs.read_text()
     assert generator.keys == {"Bearer none"}
     files = [path for path in recipe.data_dir.rglob("*") if path.is_file()]
@@ -151,7 +158,8 @@ def test_ctrl_c_returns_only_when_harbor_has_stopped(recipe_with, generator, ins
     assert trial.error == "CancelledError" and not trial.finished
 
 
-def test_nothing_is_stored_when_no_trial_reaches_a_first_step(recipe_with, installed):
+def test_nothing_is_stored_when_no_trial_reaches_a_first_step(recipe_with, installed, monkeypatch):
+    monkeypatch.setattr(dataset, "TRIES", 1)
     recipe = recipe_with(task_names=["unbuildable"], program=installed("harbor"))
 
     with pytest.raises(HarborError, match="None of the 1 trials got as far as a first step"):
@@ -194,6 +202,27 @@ def test_vanillux2_outlives_a_slow_command_and_a_small_thread_pool(
         assert last.candidates == (None, SUBMIT, *OTHERS)
         assert last.observation.startswith(SUBMIT.removeprefix("echo "))
     assert pairs(recipe).counts["pairs"] == 9
+
+
+def test_unpatched_vanillux2_ends_at_a_slow_command_and_is_graded_once(
+    recipe_with, generator, installed
+):
+    if not (checkout := os.environ.get("TMAX_CHECKOUT")):
+        pytest.skip("Vanillux2 is in no package. Set TMAX_CHECKOUT to a clone of TMAX.")
+    recipe = recipe_with(
+        task_names=["apple"],
+        agent="vanillux2",
+        agent_options={"command_timeout": 1},
+        patch_timeouts=False,
+        python_path=[checkout],
+        program=installed("harbor"),
+    )
+    generator.script = lambda word: [f"echo {word} > /app/word.txt", "sleep 30"]
+
+    counts = collect(recipe).counts
+
+    assert [(run.reward, run.error) for run in stored(recipe)] == [(1, "RuntimeError")]
+    assert (counts["pass_at_1"], counts["trials_retried"]) == (1, 0)
 
 
 def test_mini_swe_agent_runs_through_the_proxy(make_recipe, generator, installed, tmp_path):

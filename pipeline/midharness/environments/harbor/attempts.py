@@ -12,10 +12,11 @@ from midharness.judging.calls import Usage
 from midharness.trajectories.recorded.steps import RecordedStep, read_steps
 
 
-def attempts_in(done: DatasetRuns) -> Attempts:
+def attempts_in(done: DatasetRuns, first_draw: int) -> Attempts:
+    """`first_draw` is how many of a step's samples were drawn at once."""
     answered = defaultdict(list)
     for step in read_steps(done.record):
-        answered[step.run].append(_tournament(step))
+        answered[step.run].append(_tournament(step, first_draw))
     attempts = defaultdict(list)
     for trial, recording in zip(done.trials, done.recordings, strict=True):
         attempt = _attempt(recording.run, answered[trial.trial_id], trial.seconds)
@@ -49,14 +50,11 @@ def _places(run: Run, answered: Sequence[Tournament]) -> Iterator[tuple[int, int
             first = number + 1
 
 
-def _tournament(step: RecordedStep) -> Tournament:
+def _tournament(step: RecordedStep, first_draw: int) -> Tournament:
     outputs = [usage.output for usage in step.generator_usage if usage.output is not None]
     total = longest = None
     if len(outputs) == len(step.generator_usage):
-        total, chars = sum(outputs), step.sample_chars
-        # A server counts a call's samples together, so they are apportioned by their length.
-        one_each = len(outputs) == len(chars)
-        longest = max(outputs) if one_each else round(total * max(chars) / sum(chars))
+        total, longest = sum(outputs), waited_tokens(outputs, step.sample_chars, first_draw)
     return Tournament(
         run_id="",
         step=0,
@@ -67,3 +65,15 @@ def _tournament(step: RecordedStep) -> Tournament:
         generator_usage=Usage(input=step.generator_usage[0].input, output=total),
         longest_candidate=longest,
     )
+
+
+def waited_tokens(outputs: Sequence[int], chars: Sequence[int], first_draw: int) -> int:
+    """The longest sample of each draw, since a second draw starts when the first has ended."""
+    places = slice(first_draw), slice(first_draw, None)
+    draws = [chars[place] for place in places if chars[place]]
+    if len(outputs) == len(chars):
+        return sum(max(outputs[place], default=0) for place in places)
+    # A server counts a call's samples together, so they are apportioned by their length.
+    if len(outputs) == len(draws):
+        return sum(round(n * max(draw) / sum(draw)) for n, draw in zip(outputs, draws, strict=True))
+    return round(sum(outputs) * sum(map(max, draws)) / sum(chars))

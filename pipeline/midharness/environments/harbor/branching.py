@@ -88,11 +88,8 @@ class _Brancher:
     async def _run_missing(self, plans: Sequence[_Replays], wanted: int) -> RolloutTally:
         tally, interrupted = self.tally(), list[Trial]()
         for _ in range(TRIES):
-            if not (
-                due := [
-                    rollout for plan in plans for rollout in tally.missing(plan.rollouts, wanted)
-                ]
-            ):
+            plans = [plan for plan in plans if plan.fork.state.state_id not in tally.hopeless]
+            if not (due := [r for plan in plans for r in tally.missing(plan.rollouts, wanted)]):
                 return tally
             job = await self._run(due)
             tally, interrupted = self.tally(), [t for t in ended_trials(job) if not t.finished]
@@ -119,7 +116,7 @@ class _Brancher:
         if tally.missing(plan.rollouts, self.gold.rollouts):
             crash = tally.last_crash.get(state.task_id)
             see = crash.folder if crash else self.folder
-            return fork.dropped("crashed", f"a rollout gave no reward in {TRIES} tries. See {see}.")
+            return fork.dropped("crashed", f"a rollout gave no reward. See {see}.")
         return fork.branched(
             filter(None, (tally.branch(r, self.gold.rollouts) for r in plan.rollouts))
         )

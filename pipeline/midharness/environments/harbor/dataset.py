@@ -2,11 +2,13 @@
 
 import asyncio
 import json
-from collections import Counter
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from midharness.core.errors import RecipeError
 from midharness.environments.harbor.installation import HarborError
 from midharness.environments.harbor.job import next_job
 from midharness.environments.harbor.jobs import Jobs
@@ -24,7 +26,9 @@ from midharness.trajectories.recorded.steps import read_steps
 from midharness.trajectories.records import Recording
 from midharness.verifier.outages import verifier_outage
 
-# How often a trial is started when a generator that otherwise works keeps interrupting it.
+log = logging.getLogger(__name__)
+
+# How often a trial is started when its environment fails, or a working generator interrupts it.
 TRIES = 3
 
 
@@ -50,7 +54,10 @@ def run_dataset(
     runner = _Runner(jobs, player.verifier, work, runs)
 
     async def complete() -> list[HarborTask]:
-        await jobs.check()
+        runner.note_outages()
+        # Finished trials are read without a generator or a container engine.
+        if not jobs.choice.path.exists() or runner.missing(await jobs.chosen_tasks()):
+            await jobs.check()
         chosen = await jobs.chosen_tasks()
         note_generator(jobs.generator, work)
         await runner.run_missing(chosen)
@@ -63,7 +70,21 @@ def run_dataset(
         if counts["trials_without_records"] == len(trials):
             _refuse_false_starts(trials)
         counts["trials_left_out"] = len(list(work.glob("job-*/*/"))) - len(trials)
+        counts["trials_retried"] = sum(t.deserves_retry and not t.finished for t in runner.ended())
+    counts["runs_without_reward"] = _name_ungraded(trials, work)
+    counts["security_tasks_left_out"] = jobs.choice.count_left_out()
     return DatasetRuns(chosen, recordings, counts, trials, runner.record)
+
+
+def _name_ungraded(trials: Sequence[Trial], work: Path) -> int:
+    by_error = defaultdict(list)
+    for trial in trials:
+        if trial.reward is None:
+            by_error[trial.error or "no error"].append(trial.folder.name)
+    for error, names in by_error.items():
+        message = "Trials in %s that ended with %s and no reward count as failures: %s"
+        log.warning(message, work, error, ", ".join(names))
+    return sum(map(len, by_error.values()))
 
 
 def _refuse_false_starts(trials: Sequence[Trial]) -> None:
@@ -96,13 +117,15 @@ class _Runner:
     def record(self) -> Path:
         return self.folder / "proxy"
 
+    def ended(self) -> list[Trial]:
+        return [trial for job in sorted(self.folder.glob("job-*/")) for trial in ended_trials(job)]
+
     def finished(self, tasks: Sequence[HarborTask]) -> list[Trial]:
         by_task: dict[str, list[Trial]] = {task.task_id: [] for task in tasks}
-        for job in sorted(self.folder.glob("job-*/")):
-            for trial in ended_trials(job):
-                is_done = trial.finished and trial.trial_id not in self.unverified
-                if is_done and trial.task_id in by_task:
-                    by_task[trial.task_id].append(trial)
+        for trial in self.ended():
+            is_done = trial.finished and trial.trial_id not in self.unverified
+            if is_done and trial.task_id in by_task:
+                by_task[trial.task_id].append(trial)
         return [trial for trials in by_task.values() for trial in trials[: self.runs]]
 
     def missing(self, tasks: Sequence[HarborTask]) -> list[HarborTask]:
@@ -111,12 +134,11 @@ class _Runner:
         return [task for run in range(self.runs) for task in tasks if done[task.task_id] <= run]
 
     async def run_missing(self, tasks: Sequence[HarborTask]) -> None:
-        self._note_outages()
         outages: list[str] = []
-        for _ in range(TRIES):
+        for tries_left in reversed(range(TRIES)):
             if missing := self.missing(tasks):
-                await self._run(missing)
-                outages = self._note_outages()
+                await self._run(missing, will_retry=tries_left > 0)
+                outages = self.note_outages()
                 if len(outages) >= len(missing):
                     break
         if missing := self.missing(tasks):
@@ -131,7 +153,7 @@ class _Runner:
                 f"{self.folder}, then fix the server or exclude the task, and run this again."
             )
 
-    def _note_outages(self) -> list[str]:
+    def note_outages(self) -> list[str]:
         """Returns the causes that are new, one for each trial."""
         known = len(self.unverified)
         for step in read_steps(self.record) if self.verifier else ():
@@ -139,6 +161,14 @@ class _Runner:
                 self.unverified.setdefault(step.run, cause)
         return list(self.unverified.values())[known:]
 
-    async def _run(self, trials: Sequence[HarborTask]) -> None:
+    async def _run(self, trials: Sequence[HarborTask], *, will_retry: bool) -> None:
+        is_frontier = self.verifier and self.verifier.settings.kind == "frontier"
+        withheld = sorted({task.task_id for task in trials if task.is_security})
+        if is_frontier and withheld and self.jobs.tasks.security == "withheld":
+            raise RecipeError(
+                f"The frontier verifier is hosted, and {len(withheld)} of these tasks are of the "
+                f"security domain, such as {withheld[0]}. Exclude them, or set security_tasks to "
+                "true if the provider allows them."
+            )
         async with running_proxy(self.jobs.generator, self.verifier, record=self.record) as url:
-            await self.jobs.run(trials, next_job(self.folder), url)
+            await self.jobs.run(trials, next_job(self.folder), url, will_retry=will_retry)

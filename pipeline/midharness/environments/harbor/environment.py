@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from midharness.core.errors import RecipeError
 from midharness.core.ids import digest
 from midharness.core.readiness import Check
+from midharness.environments.harbor.tasks import TaskChoice
 from midharness.environments.harbor.trial_folder import trial_folder, trial_settings
 from midharness.environments.interface import Attempts, Fork, Player, Retry
 from midharness.judging.gold import BranchedState
@@ -44,12 +45,12 @@ class HarborEnvironment:
         self._trials(player, None)  # It may refuse a stage that would be current.
         return {
             **trial_settings(player, self._settings),
-            "collect": {"tasks": self.tasks.count, "runs": runs, **self._settings.choice()},
+            "collect": {"tasks": self.tasks.count, "runs": runs, **self._chosen_by()},
             "adapter": self._adapter(player),
         }
 
     def selection(self) -> dict[str, object]:
-        return {**self._settings.choice(), **self._settings.conduct()}
+        return {**self._chosen_by(), **self._settings.conduct()}
 
     def branching(self, generator: GeneratorSpec) -> dict[str, object]:
         return {**generator.identity(), "harbor": self._settings.conduct()}
@@ -59,7 +60,9 @@ class HarborEnvironment:
         from midharness.environments.harbor.dataset import run_dataset
 
         work, notes = self._trials(player, retry), retry.notes if retry else None
-        return attempts_in(run_dataset(self._jobs(player.generator), player, work, runs, notes))
+        done = run_dataset(self._jobs(player.generator), player, work, runs, notes)
+        n = player.generator.settings.n
+        return attempts_in(done, player.verifier.settings.first_draw(n) if player.verifier else n)
 
     def branch(
         self, generator: GeneratorSpec, forks: Sequence[Fork], gold: Gold
@@ -85,12 +88,20 @@ class HarborEnvironment:
         data = self.tasks.data
         return data.harbor if self.tasks.purpose == "collect" else data.eval_work / "harbor"
 
+    @property
+    def _choice(self) -> TaskChoice:
+        return TaskChoice(self._settings, self.tasks, self._folder)
+
+    def _chosen_by(self) -> dict[str, object]:
+        redrawn = {"security_tasks": True} if self._choice.is_redrawn else {}
+        return {**self._settings.choice(), **redrawn}
+
     def _jobs(self, generator: GeneratorSpec) -> "Jobs":
         from midharness.environments.harbor.installation import find_harbor
         from midharness.environments.harbor.jobs import Jobs
 
         harbor = find_harbor(self._settings, self.tasks.key_variables)
-        return Jobs(harbor, self._settings, generator, self.tasks, self._folder)
+        return Jobs(harbor, self._settings, generator, self.tasks, self._choice)
 
     def _adapter(self, player: Player) -> str | None:
         """Keeps apart the trials that different rounds' verifiers collect."""

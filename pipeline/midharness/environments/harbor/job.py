@@ -32,8 +32,12 @@ async def run_job(
     share_variables: bool,
     check_services: Callable[[], Awaitable[None]],
     bar: Bar,
+    will_retry: bool,
 ) -> None:
-    """`check_services` raises in an outage, which stops Harbor and leaves crashes unconfirmed."""
+    """`check_services` raises in an outage, which stops Harbor and leaves crashes unconfirmed.
+
+    With `will_retry`, so are those that deserve another try.
+    """
     job = Path(config["jobs_dir"], config["job_name"])
     request, output = job.with_suffix(".json"), job.with_suffix(".log")
     write_text(request, json.dumps(config, indent=2))
@@ -51,8 +55,10 @@ async def run_job(
             for trial in ended:
                 seen.add(trial.folder)
                 if trial.error and trial.error not in INTERRUPTIONS:
-                    trial.confirm_crash()
-                    log.warning("%s failed with %s", trial.folder.name, trial.error)
+                    if not (is_due := will_retry and trial.deserves_retry):
+                        trial.confirm_crash()
+                    again = ", and will run again" if is_due else ""
+                    log.warning("%s failed with %s%s", trial.folder.name, trial.error, again)
                 bar.advance(trial.finished)
     if status := exited.result():
         said = output.read_text(encoding="utf-8", errors="replace")

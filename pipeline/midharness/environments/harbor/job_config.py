@@ -18,6 +18,8 @@ def job_config(
         "quiet": True,
         "n_concurrent_trials": settings.concurrency,
         "agent_timeout_multiplier": settings.time_multiplier,
+        "environment_build_timeout_multiplier": settings.build_multiplier,
+        "agent_setup_timeout_multiplier": settings.build_multiplier,
         "environment": environment_config(settings),
         "agents": [agent_config(spec, settings, proxy_url)],
         "tasks": [task.config for task in trials],
@@ -34,9 +36,10 @@ def agent_config(spec: GeneratorSpec, settings: Harbor, proxy_url: str) -> dict[
     sampling = {"top_p": generator.top_p, "max_tokens": generator.max_tokens}
     options: dict[str, Any]
     if settings.agent == "vanillux2":
-        module, options = "vanillux", {**sampling, "max_steps": settings.max_steps}
+        agent = "vanillux:Agent" if settings.patch_timeouts else "vanillux:UnpatchedAgent"
+        options = {**sampling, "max_steps": settings.max_steps}
     else:
-        module = "terminus"
+        agent = "terminus:Agent"
         options = {
             "llm_call_kwargs": sampling,
             # Its own ten minutes would cut short a slow step that the task still has time for.
@@ -55,7 +58,7 @@ def agent_config(spec: GeneratorSpec, settings: Harbor, proxy_url: str) -> dict[
         }
     options |= {"temperature": generator.temperature, **settings.agent_options}
     return {
-        "import_path": f"midharness_harbor.{module}:Agent",
+        "import_path": f"midharness_harbor.{agent}",
         "model_name": f"openai/{spec.name}",
         "kwargs": {**options, "api_base": proxy_url},
     }

@@ -15,7 +15,7 @@ from midharness.environments.harbor.prerequisites import (
     check_environment,
     check_generator,
 )
-from midharness.environments.harbor.tasks import HarborTask, choose_tasks
+from midharness.environments.harbor.tasks import HarborTask, TaskChoice
 from midharness.environments.trained import TrainedTasks
 from midharness.recipe.harbor_settings import Harbor
 from midharness.recipe.specs import GeneratorSpec, TaskSet
@@ -27,8 +27,7 @@ class Jobs:
     settings: Harbor
     generator: GeneratorSpec
     tasks: TaskSet
-    folder: Path
-    """Where the choice of tasks is kept."""
+    choice: TaskChoice
 
     def with_variable(self, name: str, value: str) -> Self:
         """For the plugin's agents."""
@@ -41,15 +40,15 @@ class Jobs:
 
     async def chosen_tasks(self) -> list[HarborTask]:
         tasks = self.tasks
-        chosen = await choose_tasks(
-            self.harbor, self.settings, tasks.count, tasks.seed, self.folder
-        )
+        chosen = await self.choice.draw(self.harbor)
         if tasks.purpose == "evaluate":
             trained = TrainedTasks.of(tasks.checkpoints, *tasks.seen_runs)
             trained.refuse((task.task_id, task.instruction) for task in chosen)
         return chosen
 
-    async def run(self, trials: Sequence[HarborTask], job: Path, proxy_url: str) -> None:
+    async def run(
+        self, trials: Sequence[HarborTask], job: Path, proxy_url: str, *, will_retry: bool = False
+    ) -> None:
         with progress_bar("trials", len(trials)) as bar:
             await run_job(
                 self.harbor,
@@ -57,6 +56,7 @@ class Jobs:
                 share_variables=self.settings.share_variables,
                 check_services=self._check_services,
                 bar=bar,
+                will_retry=will_retry,
             )
 
     async def _check_services(self) -> None:

@@ -18,7 +18,7 @@ from midharness.trajectories.tool_calls import BASH_TOOL
 _KEPT = "Finished trials are kept."
 _AGENT_FIXES = {
     "vanillux2": "Run `git clone https://github.com/hamishivi/tmax`, and list that folder in "
-    "collect.harbor.python_path. Installing it with pip leaves out its prompts.",
+    "the recipe's harbor.python_path. Installing it with pip leaves out its prompts.",
     "terminus-2": "Check collect.harbor.agent_options.",
 }
 

@@ -21,6 +21,8 @@ class RolloutTally:
     """By state, the first difference."""
     last_crash: dict[str, Trial] = field(default_factory=dict)
     """By task."""
+    hopeless: set[str] = field(default_factory=set)
+    """States with a rollout that has no reward, and by Harbor's policy is not tried again."""
     counts: Counter[str] = field(default_factory=Counter)
 
     @classmethod
@@ -57,9 +59,11 @@ class RolloutTally:
         self.counts["trials"] += 1
         if not trial.finished:
             self.counts["trials_interrupted"] += 1
-        elif trial.reward is None or trial.error not in (None, OUT_OF_TIME):
+        elif trial.reward is None:
             self.counts["trials_crashed"] += 1
             self.last_crash[trial.task_id] = trial
+            if reached and not trial.deserves_retry:
+                self.hopeless.add(reached.state_id)
         elif reached is None:
             self.counts["trials_ended_before_the_candidate"] += 1
         else:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from pydantic import AliasPath, Field
+
 from midharness.trajectories.formats.harbor import TrialResult
 
 # A stop, or a model that did not answer (LiteLLM's names). Neither says anything of the agent.
@@ -24,6 +26,9 @@ class _Result(TrialResult):
     task_name: str
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    should_retry: bool = Field(
+        default=False, validation_alias=AliasPath("exception_info", "policy", "should_retry")
+    )
 
     @property
     def seconds(self) -> float | None:
@@ -40,6 +45,13 @@ class Trial:
     reward: float | None
     error: str | None
     seconds: float | None = None
+    should_retry: bool = False
+    """By Harbor's policy for its error."""
+
+    @property
+    def deserves_retry(self) -> bool:
+        """One with a valid reward never does, since a second chance would raise Pass@1."""
+        return self.should_retry and self.reward is None and self.error not in INTERRUPTIONS
 
     @property
     def finished(self) -> bool:
@@ -59,5 +71,5 @@ def ended_trials(job: Path, skip: Set[Path] = frozenset()) -> Iterator[Trial]:
             # Harbor writes this file in place, so it may be unfinished.
             with suppress(ValueError):
                 result = _Result.model_validate_json(path.read_bytes())
-                ending = result.reward, result.error, result.seconds
+                ending = result.reward, result.error, result.seconds, result.should_retry
                 yield Trial(path.parent, result.id, result.task_name, *ending)

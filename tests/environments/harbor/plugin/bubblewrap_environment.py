@@ -35,6 +35,9 @@ class Bubblewrap(BaseEnvironment):
     async def start(self, force_build):
         if "unbuildable" in self.environment_name:
             raise RuntimeError("The image did not build.")
+        if (marker := os.environ.get("FAIL_ONCE")) and not Path(marker).exists():
+            Path(marker).touch()
+            raise TimeoutError  # Harbor reports it as its own limit on starting.
         self.root = Path(tempfile.mkdtemp(prefix="bubblewrap-"))
         for name in "bin", "lib", "lib64":
             (self.root / name).symlink_to(f"usr/{name}")

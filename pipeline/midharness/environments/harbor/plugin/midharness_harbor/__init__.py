@@ -10,6 +10,11 @@ NOTES_VARIABLE = "MIDHARNESS_NOTES"
 BY_NAME_VARIABLE = "MIDHARNESS_TRIALS_BY_NAME"
 
 
+def is_security(metadata: dict[str, Any]) -> bool:
+    """One of TMAX's nine domains, with exploit writing and password cracking."""
+    return str(metadata.get("domain", "")).strip().lower() == "security"
+
+
 def trial_url(proxy_url: str, agent: Any) -> str:
     """Attempts at one task start with identical requests, so the address tells them apart."""
     # Only its folder's name leads to a trial's task while it is still running.

@@ -6,6 +6,7 @@ import asyncio
 import hashlib
 import json
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from harbor.models.job.config import DatasetConfig
 from harbor.models.task.task import Task
 from harbor.models.trial.config import AgentConfig, EnvironmentConfig
 from harbor.tasks.client import TaskClient
+
+from . import is_security
 
 
 async def agent(**config: Any) -> None:
@@ -33,29 +36,42 @@ async def tasks(
     exclude: list[str],
     count: int,
     seed: int,
+    withhold: bool,
+    drawn: list[str],
 ) -> list[dict[str, Any]]:
-    """Downloads in the order of the draw, and no further than it needs."""
+    """Downloads in the order of the draw, and no further than it needs.
+
+    With `withhold`, a security task is marked and not counted, unless it is named or `drawn`.
+    """
     listed = await _dataset(dataset).get_task_configs()
     configs = {config.get_task_id().get_name(): config for config in listed}
-    if unknown := sorted({*(task_names or ()), *exclude} - configs.keys()):
+    excluded = {e: {n for n in configs if n == e or fnmatchcase(n, e)} for e in exclude}
+    unmatched = {pattern for pattern, names in excluded.items() if not names}
+    if unknown := sorted({*(task_names or ()), *unmatched} - configs.keys()):
         raise LookupError(f"No task is named {unknown[:5]}. Names look like {sorted(configs)[:3]}.")
-    names = set(task_names or configs) - set(exclude)
+    names = set(task_names or configs).difference(*excluded.values())
     waiting = sorted(names, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest())
     if task_names:
-        count, where = len(names), {}
+        count, where, withhold = len(names), {}, False
     chosen: list[dict[str, Any]] = []
-    while waiting and len(chosen) < count:
+    missing = count
+    while waiting and missing:
         batch, waiting = [configs[name] for name in waiting[:count]], waiting[count:]
         downloads = await TaskClient().download_tasks([config.get_task_id() for config in batch])
         for config, path in zip(batch, downloads.paths, strict=True):
             task = Task(path)
             metadata = task.config.metadata
-            if all(str(metadata.get(key, "")).startswith(tuple(where[key])) for key in where):
+            fits = all(str(metadata.get(key, "")).startswith(tuple(where[key])) for key in where)
+            if fits and missing:
+                left_out = withhold and is_security(metadata) and task.name not in drawn
+                missing -= not left_out
                 # A job that names a source must also list that dataset, and would run all of it.
                 place = config.model_dump(mode="json", exclude={"source"}, exclude_defaults=True)
                 described = {"metadata": metadata, "instruction": task.instruction.strip()}
-                chosen.append({"task_id": task.name, "config": place, **described})
-    return chosen[:count]
+                chosen.append(
+                    {"task_id": task.name, "config": place, "left_out": left_out, **described}
+                )
+    return chosen
 
 
 def _dataset(dataset: str) -> Any:
