@@ -71,7 +71,7 @@ async def test_a_stream_adds_up_to_the_chosen_sample():
             reply = await stream.get_final_completion()
 
     assert command_of(reply) == "echo q8"
-    assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("tool_calls", 107)
+    assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("tool_calls", 101)
     assert "stream" not in proxy.upstream.bodies[0]
     assert proxy.upstream.bodies[0]["temperature"] == 0.8
 

@@ -1,4 +1,4 @@
-"""A scripted Chat Completions server, for the proxy's tests and benchmarks."""
+"""A scripted model server, for the proxy's tests and benchmarks."""
 
 import asyncio
 import inspect
@@ -18,6 +18,7 @@ from midharness.recipe.recipe import Recipe
 from midharness.serve.server import listen, running_proxy, serving
 from midharness.trajectories.tool_calls import BASH_TOOL
 from midharness.verifier.opening import open_verifier
+from tests.support.protocols import answer_in
 
 STEP = {"model": "any", "messages": [{"role": "user", "content": "Fix it."}], "tools": [BASH_TOOL]}
 
@@ -58,7 +59,10 @@ def completion(messages, logprobs=None, usage=True, finish_reason="stop"):
 
 
 def is_verification(body):
-    return body["messages"][0]["content"].startswith(("You verify", "Which next", "Is the cand"))
+    match body:
+        case {"messages": [{"content": str(first)}, *_]}:
+            return first.startswith(("You verify", "Which next", "Is the cand"))
+    return False
 
 
 def shown(body):
@@ -95,11 +99,14 @@ def agent_model(body):
 
 
 class ModelServer:
-    """`script` turns a request's body into a completion or a Response, and may be async."""
+    """`script` turns a request's body into a completion or a Response, and may be async.
+
+    On another protocol's path, a completion's first choice is answered in that protocol.
+    """
 
     def __init__(self, script=agent_model, keep=True):
         self.script, self.keep = script, keep
-        self.bodies, self.headers = [], []
+        self.bodies, self.headers, self.paths = [], [], []
         self.open_calls = self.most_open_calls = self.abandoned = 0
 
     @property
@@ -110,21 +117,26 @@ class ModelServer:
     async def running(self, port=0):
         app = FastAPI()
         app.add_route("/v1/chat/completions", self._answer, ["POST"])
+        for path in "/v1/responses{rest:path}", "/v1/messages{rest:path}":
+            app.add_route(path, self._answer, ["GET", "POST"])
         with listen("127.0.0.1", port) as listener:
             async with serving(app, listener) as root:
                 self.url = f"{root}/v1"
                 yield self
 
     async def _answer(self, request: Request):
-        body = await request.json()
+        body = json.loads(await request.body() or "{}")
         if self.keep:
             self.bodies.append(body)
             self.headers.append(dict(request.headers))
+            self.paths.append(request.url.path)
         answer = self.script(body)
         if inspect.isawaitable(answer):
             answer = await self._unless_abandoned(answer, request)
         if isinstance(answer, Response):
             return answer
+        if answer.get("choices"):
+            answer = answer_in(request.url.path.removeprefix("/v1/"), answer)
         return Response(json.dumps(answer), media_type="application/json")
 
     async def _unless_abandoned(self, answer, request):
@@ -164,7 +176,9 @@ async def proxied(script=agent_model, *, n=8, generator=(), record=None, options
             async def health():
                 return (await http.get("/health")).json()
 
-            yield SimpleNamespace(upstream=upstream, client=client, http=http, health=health)
+            yield SimpleNamespace(
+                upstream=upstream, client=client, http=http, health=health, root=root
+            )
 
 
 STATE = State.start("t", "Fix it.").after(Step(command="ls", observation="app.py"))

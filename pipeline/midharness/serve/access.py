@@ -24,8 +24,9 @@ def proxy_key(host: str) -> str | None:
 
 def admit(headers: Mapping[str, str], key: str | None) -> None:
     if key is not None:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not compare_digest(given.encode("latin-1"), key.encode()):
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        given = token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")
+        if not any(compare_digest(text.encode("latin-1"), key.encode()) for text in given):
             raise Rejected(401, f"Wrong API key. Send the value of the proxy's {KEY_VARIABLE}.")
     # A page sends Origin with every POST. One that rebinds its name to loopback keeps its Host.
     elif "origin" in headers or not is_loopback(_host_name(headers.get("host", ""))):

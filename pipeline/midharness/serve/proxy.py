@@ -3,21 +3,25 @@
 import asyncio
 import json
 import logging
-from collections import Counter
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from fastapi import Response
-
+from midharness.core.errors import ModelError
+from midharness.judging.calls import Usage
 from midharness.judging.mechanisms.adaptive import sample_lazily
 from midharness.judging.mechanisms.tournament import Selection, first_runnable
-from midharness.llm.server import Body, usage_of
+from midharness.judging.pairing import distinct_valid
+from midharness.llm.server import Body
 from midharness.recipe.specs import GeneratorSpec
-from midharness.serve.generators import Upstream
+from midharness.serve.monitor import Monitor
+from midharness.serve.protocols.interface import MALFORMED, AgentRequest, Drawn
 from midharness.serve.recording import Recorder
-from midharness.serve.wire import completion_response
+from midharness.serve.upstream import Upstream, unreadable
+from midharness.serve.wire import Reply
 from midharness.trajectories.actions import ActionFormat
 from midharness.trajectories.recorded.steps import RecordedStep
 from midharness.trajectories.requests import ActionRequest, NotAnAction, read_request
@@ -26,22 +30,29 @@ from midharness.verifier.outages import VERIFIER_CRASHED, VERIFIER_TIMED_OUT
 
 log = logging.getLogger(__name__)
 
-COUNTS = (
-    "steps",
-    "fallbacks",
-    "verifier_calls",
-    "failed_verifier_calls",
-    "passed_through",
-    "generator_errors",
-    "cancelled",
-    "steps_not_recorded",
-)
+T = TypeVar("T")
+
+LARGE_REQUEST_BYTES = 100_000
+
+
+class AskedStep(NamedTuple):
+    """A request that asks for an action."""
+
+    request: AgentRequest
+    action: ActionRequest
+    tools: Any
 
 
 class _Sample(NamedTuple):
-    completion: Body
-    choice: Body
+    drawn: Drawn
     candidate: str | None
+
+
+async def without_stalling(size: int, work: Callable[..., T], *arguments: Any) -> T:
+    """Work on a large request goes to a thread, so that other clients are served meanwhile."""
+    if size > LARGE_REQUEST_BYTES:
+        return await asyncio.to_thread(work, *arguments)
+    return work(*arguments)
 
 
 @dataclass
@@ -53,94 +64,112 @@ class Proxy:
     action_format: ActionFormat | None = None
     why: str = ""
     """The reason for serving this verifier."""
-    counts: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(COUNTS, 0)))
-    fallback_causes: Counter[str] = field(default_factory=Counter)
+    monitor: Monitor = field(default_factory=Monitor)
+
+    def __post_init__(self) -> None:
+        self._slots = asyncio.Semaphore(self.spec.settings.concurrency)
+
+    async def read(self, request: AgentRequest) -> AskedStep | None:
+        """None for a request that is to be passed through."""
+        try:
+            obstacle = request.obstacle()
+            found = obstacle or await without_stalling(request.size, self._read, request)
+        except MALFORMED:
+            obstacle, found = None, "its messages or tools are unreadable"
+        if isinstance(found, AskedStep):
+            return found
+        is_a_step = bool(obstacle and request.body.get("tools"))
+        self.monitor.passed_through(request, found, is_a_step=is_a_step)
+        return None
 
     @asynccontextmanager
-    async def answer(self, body: Body, run: str | None) -> AsyncIterator[Response]:
-        """The response stays readable inside the block."""
-        body = {**body, "model": self.spec.name}
-        request = self._action_request(body)
-        if isinstance(request, ActionRequest) and body.get("n") in (None, 1):
-            yield await self._step(request, body, run)
-            return
-        if not self.counts["passed_through"]:
-            log.info("A request that asks for no action was passed through. /health counts these.")
-        self.counts["passed_through"] += 1
-        async with self.generator.relay(body) as response:
-            yield response
+    async def answer(self, request: AgentRequest, step: AskedStep | None) -> AsyncIterator[Reply]:
+        """The reply stays readable inside the block."""
+        async with self._slots:
+            if step:
+                yield await self._take(step)
+            else:
+                async with self.generator.relay(request, self.monitor.generator_failed) as content:
+                    yield Reply(content)
 
-    def _action_request(self, body: Body) -> ActionRequest | NotAnAction:
-        choice = body.get("tool_choice")
-        request = read_request(body["messages"], body.get("tools"), self.action_format, choice)
-        if isinstance(request, NotAnAction) and self.spec.settings.action_format == "line":
-            return read_request(body["messages"], action_format="line", tool_choice=choice)
-        return request
+    def _read(self, request: AgentRequest) -> AskedStep | str:
+        messages, tools, choice = request.conversation()
+        action = read_request(messages, tools, self.action_format, choice)
+        if isinstance(action, NotAnAction) and self.spec.settings.action_format == "line":
+            action = read_request(messages, action_format="line", tool_choice=choice)
+        return (
+            action.cause if isinstance(action, NotAnAction) else AskedStep(request, action, tools)
+        )
 
-    async def _step(self, request: ActionRequest, body: Body, run: str | None) -> Response:
-        samples, completions = await self._sample(request, body)
-        replies = [sample.choice["message"] for sample in samples]
+    async def _take(self, step: AskedStep) -> Reply:
+        start = time.monotonic()
+        samples, usage = await self._sample(step)
         candidates = tuple(sample.candidate for sample in samples)
-        selection = await self._choose(request, candidates)
-        self._count(selection)
+        selection = await self._choose(step, candidates)
         if self.recorder:
-            step = RecordedStep(
-                run=run,
-                action_format=request.action_format,
-                tools=body["tools"] if request.rules.tools else None,
-                messages=[message.model_dump(exclude_none=True) for message in request.chat],
-                candidates=candidates,
-                chosen=selection.chosen,
-                reply=replies[selection.chosen],
-                fallback=selection.fallback,
-                calls=selection.calls,
-                generator_usage=tuple(map(usage_of, completions)),
-                sample_chars=tuple(len(json.dumps(reply, ensure_ascii=False)) for reply in replies),
+            size = step.request.size
+            await without_stalling(
+                size, self._record, self.recorder, step, samples, usage, selection
             )
-            self._record(self.recorder, step)
-        completion, choice, _ = samples[selection.chosen]
+        self.monitor.step(step.request, candidates, selection, time.monotonic() - start)
         headers = {"X-Midharness-Chosen": str(selection.chosen)}
         if selection.fallback:
             headers["X-Midharness-Fallback"] = selection.fallback
-        return completion_response(
-            {**completion, "choices": [{**choice, "index": 0}]}, body, headers
-        )
+        return Reply(samples[selection.chosen].drawn.answer, headers)
 
-    async def _sample(self, request: ActionRequest, body: Body) -> tuple[list[_Sample], list[Body]]:
-        """The samples, and the completions that hold them."""
-        sampling, n = self._sampling(body, request.action_format), self.spec.settings.n
-        completions: list[Body] = []
+    async def _sample(self, step: AskedStep) -> tuple[list[_Sample], list[Usage]]:
+        """The samples that came, and the tokens of each call. Without any, the step fails."""
+        request, body, n = step.request, self._sampling(step), self.spec.settings.n
+        usage: list[Usage] = []
+        errors: list[ModelError] = []
 
-        def candidate(choice: Body) -> str | None:
-            is_cut_off = choice.get("finish_reason") == "length"
-            return None if is_cut_off else request.candidate(choice["message"])
+        def samples_in(answer: Body | ModelError) -> list[Drawn]:
+            if not isinstance(answer, ModelError):
+                try:
+                    found = request.samples(answer)
+                    usage.append(request.usage(answer))
+                    return found
+                except MALFORMED:
+                    answer = unreadable(request)
+            errors.append(answer)
+            return []
 
         async def draw(start: int, count: int) -> list[_Sample]:
             # With the client's own seed again, the later samples would repeat the first.
             seed = {"seed": body["seed"] + start} if isinstance(body.get("seed"), int) else {}
-            drawn = await self.generator.completions({**sampling, **seed}, count)
-            completions.extend(drawn)
-            return [_Sample(whole, c, candidate(c)) for whole in drawn for c in whole["choices"]]
+            answers = await self.generator.draw(request, {**body, **seed}, count)
+            drawn = [sample for answer in answers for sample in samples_in(answer)]
+            if not usage:
+                raise errors[0]
+            if missing := max(count - len(drawn), 0):
+                self.monitor.count("failed_samples", missing)
+                log.warning("A step goes on without %d samples. %s", missing, errors[-1])
+            candidate = step.action.candidate
+            return [_Sample(d, candidate(d.message) if d.finished else None) for d in drawn]
 
         first = self.verifier.settings.first_draw(n) if self.verifier else n
-        return await sample_lazily(draw, lambda sample: sample.candidate, n, first), completions
+        return await sample_lazily(draw, lambda sample: sample.candidate, n, first), usage
 
-    def _sampling(self, body: Body, action_format: ActionFormat) -> Body:
-        settings = self.spec.settings
-        sampling = {k: v for k, v in body.items() if k not in ("stream", "stream_options")}
+    def _sampling(self, step: AskedStep) -> Body:
+        request, settings = step.request, self.spec.settings
+        body = {k: v for k, v in request.body.items() if k not in ("stream", "stream_options")}
         # At temperature 0 every sample would be the same.
         if settings.n > 1 and not body.get("temperature"):
-            sampling = {"top_p": settings.top_p, **sampling, "temperature": settings.temperature}
-        return {"stop": ["\n"], **sampling} if action_format == "line" else sampling
+            body |= request.variety(settings)
+        return request.one_line() | body if step.action.action_format == "line" else body
 
-    async def _choose(
-        self, request: ActionRequest, candidates: tuple[str | None, ...]
-    ) -> Selection:
-        if self.verifier is None:
+    async def _choose(self, step: AskedStep, candidates: tuple[str | None, ...]) -> Selection:
+        verifier, size = self.verifier, step.request.size
+        if verifier is None or len(distinct_valid(candidates)) < 2:
             return first_runnable(candidates)
         try:
-            async with asyncio.timeout(self.verifier.settings.step_seconds):
-                return await self.verifier.choose(request.state(), candidates, self.spec.seed)
+            async with asyncio.timeout(verifier.settings.step_seconds):
+                state = await without_stalling(size, step.action.state)
+                if size > LARGE_REQUEST_BYTES and verifier.settings.mechanism != "first-runnable":
+                    # A renderer keeps the last state that it masked, so this step gets its own.
+                    verifier = replace(verifier, renderer=copy(verifier.renderer))
+                    await asyncio.to_thread(verifier.renderer.context, state)
+                return await verifier.choose(state, candidates, self.spec.seed)
         except TimeoutError:
             cause = VERIFIER_TIMED_OUT
         except Exception as error:  # Whatever befalls the verifier, the agent's run goes on.
@@ -148,20 +177,30 @@ class Proxy:
             cause = VERIFIER_CRASHED
         return replace(first_runnable(candidates), fallback=cause)
 
-    def _count(self, selection: Selection) -> None:
-        failures = [call.failure for call in selection.calls if call.failure]
-        self.counts.update(
-            steps=1, verifier_calls=len(selection.calls), failed_verifier_calls=len(failures)
+    def _record(
+        self,
+        recorder: Recorder,
+        step: AskedStep,
+        samples: list[_Sample],
+        usage: list[Usage],
+        selection: Selection,
+    ) -> None:
+        replies = [sample.drawn.message for sample in samples]
+        recorded = RecordedStep(
+            run=step.request.run,
+            action_format=step.action.action_format,
+            tools=step.tools if step.action.rules.tools else None,
+            messages=[message.model_dump(exclude_none=True) for message in step.action.chat],
+            candidates=tuple(sample.candidate for sample in samples),
+            chosen=selection.chosen,
+            reply=replies[selection.chosen],
+            fallback=selection.fallback,
+            calls=selection.calls,
+            generator_usage=tuple(usage),
+            sample_chars=tuple(len(json.dumps(reply, ensure_ascii=False)) for reply in replies),
         )
-        if selection.fallback:
-            self.counts["fallbacks"] += 1
-            self.fallback_causes[selection.fallback] += 1
-            cause = f" The first failed call: {failures[0]}" if failures else ""
-            log.warning("A step was not verified: %s.%s", selection.fallback, cause)
-
-    def _record(self, recorder: Recorder, step: RecordedStep) -> None:
         try:
-            recorder.add(step)
+            recorder.add(recorded)
         except OSError as error:
-            self.counts["steps_not_recorded"] += 1
+            self.monitor.count("steps_not_recorded")
             log.error("A step was answered but not recorded: %s. Check the disk.", error)

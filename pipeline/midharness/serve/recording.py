@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Lock
 
 from midharness.store.files import write_json
 from midharness.store.folders import DataFolder
@@ -31,9 +32,14 @@ class Recorder:
     def __init__(self, journal: Journal[RecordedStep]) -> None:
         self._journal = journal
         self._known: OrderedDict[str, None] = OrderedDict()
+        self._lock = Lock()  # Large steps are added from threads.
 
     def add(self, step: RecordedStep) -> None:
         ids = prefix_ids(step.run, step.messages)
+        with self._lock:
+            self._append(step, ids)
+
+    def _append(self, step: RecordedStep, ids: list[str]) -> None:
         shared = next((n for n in reversed(range(len(ids))) if ids[n] in self._known), 0)
         if shared:
             rest = {"follows": ids[shared], "messages": step.messages[shared:], "tools": None}

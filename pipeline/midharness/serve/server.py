@@ -11,12 +11,13 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from midharness.core.errors import RecipeError
+from midharness.core.records import State
 from midharness.recipe.specs import GeneratorSpec, VerifierSpec
 from midharness.serve.access import proxy_key
 from midharness.serve.app import create_app
-from midharness.serve.generators import open_upstream
 from midharness.serve.proxy import Proxy
 from midharness.serve.recording import recording_to
+from midharness.serve.upstream import open_upstream
 from midharness.trajectories.actions import ActionFormat
 from midharness.verifier.opening import open_verifier, shared_model
 
@@ -47,6 +48,8 @@ async def running_proxy(
         listener = stack.enter_context(listen(host, port))
         recorder = stack.enter_context(recording_to(record)) if record else None
         opened = await stack.enter_async_context(open_verifier(verifier)) if verifier else None
+        if opened:  # This loads the rules for masking, which the first agent would wait for.
+            opened.renderer.context(State.start("start-up", "Start."))
         local = shared_model(generator, opened)
         upstream = await stack.enter_async_context(open_upstream(generator, local))
         proxy = Proxy(generator, upstream, opened, recorder, action_format, why)

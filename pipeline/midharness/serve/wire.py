@@ -1,13 +1,33 @@
-"""Replies in the forms that OpenAI's clients read."""
+"""Answers and errors, in a form that both OpenAI's and Anthropic's clients read."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
 
 from fastapi import Response
 
+from midharness.core.errors import ModelError
+from midharness.llm.rejections import read_error
 from midharness.llm.server import Body, Refused
 
 _ERROR_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
+_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+@dataclass(frozen=True)
+class Reply:
+    """For the agent: a whole answer, or the generator's own events as they come."""
+
+    content: Body | AsyncIterator[bytes]
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 class Rejected(Exception):
@@ -25,38 +45,36 @@ def json_response(
     return Response(json.dumps(content), status, headers, "application/json")
 
 
-def error_response(status: int, message: str) -> Response:
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    error = {"message": message, "type": kind, "param": None, "code": status}
-    return json_response({"error": error}, status)
+def error_response(error: Rejected | ModelError) -> Response:
+    """The generator's own errors are forwarded as they came."""
+    if isinstance(error, Refused):
+        headers = {name: error.headers[name] for name in _ERROR_HEADERS if name in error.headers}
+        return Response(error.body, error.status, headers)
+    return json_response({"type": "error", "error": error_object(error)}, _status(error))
 
 
-def forwarded_error(error: Refused) -> Response:
-    headers = {name: error.headers[name] for name in _ERROR_HEADERS if name in error.headers}
-    return Response(error.body, error.status, headers)
+def error_object(error: Rejected | ModelError) -> Body:
+    status = _status(error)
+    kind = _TYPES.get(status, _TYPES[400] if status < 500 else "server_error")
+    made: Body = {"message": str(error), "type": kind, "param": None, "code": status}
+    if isinstance(error, Refused):
+        given = read_error(status, error.body)
+        made |= {"message": given.message, "code": next(iter(given.names), status)}
+        # Without a status, this code is how an agent knows to compact its history.
+        if given.rejection == "prompt_too_long":
+            made["code"] = "context_length_exceeded"
+    return made
 
 
-def completion_response(
-    completion: Body, request: Body, headers: Mapping[str, str] | None = None
-) -> Response:
-    if not request.get("stream"):
-        return json_response(completion, headers=headers)
-    events = [*map(json.dumps, _chunks(completion, request)), "[DONE]"]
-    content = "".join(f"data: {event}\n\n" for event in events)
-    return Response(content, headers=headers, media_type="text/event-stream")
+def status_meant_by(body: str) -> int:
+    """For an error that came with the status 200."""
+    error = read_error(200, body)
+    if error.status != 200:
+        return error.status
+    names = " ".join(error.names)
+    named = (status for status, kind in _TYPES.items() if kind.removesuffix("_error") in names)
+    return 400 if error.rejection else next(named, 502)
 
 
-def _chunks(completion: Body, request: Body) -> Iterator[Body]:
-    envelope = {key: value for key, value in completion.items() if key != "usage"}
-    envelope["object"] = "chat.completion.chunk"
-    for choice in completion["choices"]:
-        delta = dict(choice["message"])
-        if calls := delta.get("tool_calls"):
-            delta["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
-        rest = {key: value for key, value in choice.items() if key not in ("message", "logprobs")}
-        opening = {"index": choice.get("index", 0), "logprobs": choice.get("logprobs")}
-        yield {**envelope, "choices": [{**opening, "delta": delta, "finish_reason": None}]}
-        yield {**envelope, "choices": [{**rest, "delta": {}}]}
-    match request.get("stream_options"):
-        case {"include_usage": True}:
-            yield {**envelope, "choices": [], "usage": completion.get("usage")}
+def _status(error: Rejected | ModelError) -> int:
+    return error.status if isinstance(error, Rejected | Refused) else 502

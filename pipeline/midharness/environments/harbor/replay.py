@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from fastapi import Response
-
 from midharness.core.ids import digest
 from midharness.core.records import Record, State, Text
 from midharness.environments.harbor.divergence import divergence
@@ -20,10 +18,12 @@ from midharness.llm.server import Body
 from midharness.recipe.specs import GeneratorSpec
 from midharness.serve.access import proxy_key
 from midharness.serve.app import create_app
-from midharness.serve.generators import open_upstream
-from midharness.serve.proxy import Proxy
+from midharness.serve.protocols.chat import ChatRequest
+from midharness.serve.protocols.interface import AgentRequest
+from midharness.serve.proxy import AskedStep, Proxy
 from midharness.serve.server import MAX_REQUEST_MB, listen, serving
-from midharness.serve.wire import Rejected, completion_response
+from midharness.serve.upstream import open_upstream
+from midharness.serve.wire import Rejected, Reply
 from midharness.store.journal import Journal
 from midharness.trajectories.requests import ActionRequest, read_request
 from midharness.verifier.opening import shared_model
@@ -140,10 +140,12 @@ class _ReplayingProxy(Proxy):
     replayer: Replayer
 
     @asynccontextmanager
-    async def answer(self, body: Body, run: str | None) -> AsyncIterator[Response]:
-        if (message := self.replayer.reply(run or "", body)) is None:
-            async with super().answer(body, run) as response:
-                yield response
+    async def answer(self, request: AgentRequest, step: AskedStep | None) -> AsyncIterator[Reply]:
+        if not isinstance(request, ChatRequest):
+            raise Rejected(404, f"Runs are replayed in {ChatRequest.name}, not {request.name}.")
+        if (message := self.replayer.reply(request.run or "", request.body)) is None:
+            async with super().answer(request, step) as reply:
+                yield reply
             return
         ending = "tool_calls" if message.get("tool_calls") else "stop"
         completion = {
@@ -153,7 +155,7 @@ class _ReplayingProxy(Proxy):
             "model": self.spec.name,
             "choices": [{"index": 0, "message": message, "finish_reason": ending}],
         }
-        yield completion_response(completion, body)
+        yield Reply(completion)
 
 
 @asynccontextmanager
