@@ -89,4 +89,5 @@ def reply_in(answer):
 def history_in(body):
     if "input" in body:
         return responses.chat_messages(body)
-    return messages.chat_messages(body) if "system" in body else body["messages"]
+    is_messages = "system" in body or isinstance(body["messages"][0]["content"], list)
+    return messages.chat_messages(body) if is_messages and "n" not in body else body["messages"]
