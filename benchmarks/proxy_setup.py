@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -31,10 +32,13 @@ async def started(command: Sequence[str], **options: Any) -> AsyncIterator[Start
             child.terminate()
 
 
-def our_proxy(upstream: str, record: str, *settings: str) -> AbstractAsyncContextManager[Started]:
+def our_proxy(
+    upstream: str, record: str, *settings: str, program: Path = PROGRAM
+) -> AbstractAsyncContextManager[Started]:
     settings = (f"generator.base_url={upstream}", "verifier.check=false", *settings)
     overrides = [f"--set={setting}" for setting in settings]
-    return started([str(PROGRAM), "serve", "tmax-9b", f"--record={record}", *overrides])
+    command = [str(program), "serve", "tmax-9b", f"--record={record}", *overrides]
+    return started(command, stderr=subprocess.DEVNULL)  # It logs a line a step.
 
 
 def output_of(reply: dict[str, Any], tag: object) -> dict[str, Any]:
