@@ -20,12 +20,12 @@ def serve(
         typer.Option(metavar="DIR", help="Keep every step here, and leave a runs.jsonl."),
     ] = None,
     action_format: Annotated[
-        Literal["tool_call", "tool_calls", "terminus", "fenced", "line"] | None,
+        Literal["tool_call", "tool_calls", "terminus", "fenced", "xml", "line"] | None,
         typer.Option(help="How replies hold commands, if requests do not show it."),
     ] = None,
     max_request_mb: Annotated[float, typer.Option(min=0, help="Refuse larger requests.")] = 16,
 ) -> None:
-    """Serve the verifier as an OpenAI-compatible proxy in front of the generator."""
+    """Serve the verifier as a proxy between an agent and the generator."""
     import asyncio
 
     from midharness.serve.lifetime import serve_until_stopped

@@ -71,9 +71,12 @@ class Proxy:
 
     async def read(self, request: AgentRequest) -> AskedStep | None:
         """None for a request that is to be passed through."""
+        found: AskedStep | str
         try:
-            obstacle = request.obstacle()
-            found = obstacle or await without_stalling(request.size, self._read, request)
+            if obstacle := request.obstacle():
+                found = obstacle
+            else:
+                found = await without_stalling(request.size, self._read, request)
         except MALFORMED:
             obstacle, found = None, "its messages or tools are unreadable"
         if isinstance(found, AskedStep):

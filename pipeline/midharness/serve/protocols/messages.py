@@ -67,8 +67,8 @@ class MessagesRequest(AgentRequest):
 
     def events(self, answer: Body) -> Iterator[str]:
         usage = answer.get("usage") or {"input_tokens": 0, "output_tokens": 0}
-        empty = {"content": [], "usage": {**usage, "output_tokens": 0}, **dict.fromkeys(_ENDING)}
-        yield named_event("message_start", message={**answer, **empty})
+        empty: Body = {"content": [], "usage": {**usage, "output_tokens": 0}}
+        yield named_event("message_start", message=answer | empty | dict.fromkeys(_ENDING))
         for index, block in enumerate(answer["content"]):
             start, deltas = _in_pieces(block)
             yield named_event("content_block_start", index=index, content_block=block | start)

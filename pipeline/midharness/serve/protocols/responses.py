@@ -97,7 +97,7 @@ class ResponsesRequest(AgentRequest):
     def events(self, answer: Body) -> Iterator[str]:
         if self._announced:
             answer = {**answer, "id": self._announced["id"]}
-        start = answer | {"status": "in_progress", "output": [], "usage": None}
+        start: Body = answer | {"status": "in_progress", "output": [], "usage": None}
         if not self._announced:
             yield self._event("created", response=start)
         yield self._event("in_progress", response=start)
@@ -113,7 +113,7 @@ class ResponsesRequest(AgentRequest):
 
     def _item_events(self, item: Body, index: int) -> Iterator[str]:
         lists = [name for name in _PARTS if isinstance(item.get(name), list)]
-        start = _emptied(item) | {name: [] for name in lists}
+        start: Body = _emptied(item) | {name: [] for name in lists}
         if "status" in item:
             start["status"] = "in_progress"
         yield self._event("output_item.added", output_index=index, item=start)
