@@ -210,7 +210,7 @@ async def test_a_late_error_ends_the_stream_with_its_cause(path, impatient):
 @synchronous
 async def test_a_relayed_stream_that_fails_says_why(path, breaks):
     async def events():
-        yield 'data: {"first": 1}\n\ndata: {"error": '
+        yield 'data: {"tool": {"error": "a name"}}\n\ndata: {"error": '
         await asyncio.sleep(0.05)
         if breaks:
             raise ConnectionError
@@ -220,7 +220,7 @@ async def test_a_relayed_stream_that_fails_says_why(path, breaks):
         first, last = events_in(await post(p, path, TALK, stream=True))
         health = await p.health()
 
-    assert (first, health["generator_errors"]) == ({"first": 1}, 1)
+    assert (first, health["generator_errors"]) == ({"tool": {"error": "a name"}}, 1)
     cause = "broke off" if breaks else "out of memory"
     assert cause in last.get("response", last)["error"]["message"]
 

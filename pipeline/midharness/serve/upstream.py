@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import httpx2
 from openai import APIError, APIStatusError
@@ -22,6 +22,7 @@ from midharness.serve.wire import Rejected, status_meant_by
 GENERATOR_SECONDS = 3_600
 _QUOTED_CHARS = 500
 _ERROR_FIELD = re.compile(rb'"error"\s*:\s*[{"]|"(?:object|type)"\s*:\s*"error"')
+_DATA = re.compile(rb"(?m)^data:(.*)")
 _EVENT_END = re.compile(rb"(?s:.*)\n\r?\n")
 
 OnError = Callable[[ModelError], None]
@@ -126,16 +127,7 @@ class Upstream(ServerModel):
 
     def _raise_hidden_error(self, response: httpx2.Response) -> None:
         """Gateways send errors with the status 200 too."""
-        if not _ERROR_FIELD.search(response.content):
-            return
-        try:
-            answer = json.loads(response.content)
-            failed = answer.get("error") or "error" in (answer.get("object"), answer.get("type"))
-            in_choices = [choice.get("error") for choice in answer.get("choices") or ()]
-        except MALFORMED:
-            return
-        if failed or (in_choices and all(in_choices)):
-            body = response.text if failed else json.dumps({"error": in_choices[0]})
+        if body := _error_in(response.content):
             status, headers = status_meant_by(body), response.headers.copy()
             headers.pop("content-encoding", None)
             raise self._refused(httpx2.Response(status, headers=headers, text=body))
@@ -148,10 +140,9 @@ class Upstream(ServerModel):
             held += chunk
             if whole := _EVENT_END.match(held, searched):
                 events, held = bytes(held[: whole.end()]), held[whole.end() :]
-                if _ERROR_FIELD.search(events):
-                    text = error_without_keys(events.decode(errors="replace"))
-                    events = text.encode()
-                    on_error(self._broken(" ".join(text[-_QUOTED_CHARS:].split())))
+                for error in filter(None, map(_error_in, _DATA.findall(events))):
+                    events = error_without_keys(events.decode(errors="replace")).encode()
+                    on_error(self._broken(error_without_keys(error)[:_QUOTED_CHARS]))
                 yield events
         yield bytes(held)
 
@@ -169,6 +160,19 @@ def unreadable(request: AgentRequest) -> ModelError:
         f"The generator's answer is not in the form of the {request.name} API. "
         "Check that generator.base_url is that API's, ending in /v1."
     )
+
+
+def _error_in(content: bytes) -> str | None:
+    """As JSON, if this answer or event is an error."""
+    if _ERROR_FIELD.search(content):
+        with suppress(*MALFORMED):
+            answer = json.loads(content)
+            if answer.get("error") or "error" in (answer.get("object"), answer.get("type")):
+                return content.decode()
+            parts = answer.get("choices") or [answer["response"]]
+            if all(part.get("error") for part in parts):
+                return json.dumps({"error": parts[0]["error"]})
+    return None
 
 
 def _encoded(body: Body) -> bytes:

@@ -27,7 +27,7 @@ class MessagesRequest(AgentRequest):
 
     def upstream_headers(self, key: str) -> dict[str, str]:
         names = ("anthropic-version", "anthropic-beta")
-        given = {name: self.headers[name] for name in names if name in self.headers}
+        given = {k: v for k in names if (v := self.headers.get(k)) and v.isascii()}
         return {"anthropic-version": "2023-06-01", **given, "x-api-key": key}
 
     def obstacle(self) -> str | None:
