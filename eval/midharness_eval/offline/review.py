@@ -17,6 +17,7 @@ from midharness.judging.verdicts import InvalidReply, answer_objects, format_ans
 from midharness.masking.first_rules import FirstMasker
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.templates import load_prompt_format
+from midharness.stages.pairs import withheld_tasks
 from midharness.stages.teacher_address import adopt_record, with_address
 from midharness.store.files import read_jsonl, write_json
 from midharness.store.stage import Counts, Stage, StageResult
@@ -151,10 +152,13 @@ def _review(
 
 def _disagreements(recipe: Recipe, variant: Variant, name: VerifierName) -> list[PairAnswers]:
     """In a seeded order. An invalid reply is no opinion, so it is no disagreement."""
+    withheld = withheld_tasks(recipe)
     pairs = [
         pair
         for pair in load_answers(recipe, variant)
-        if pair.is_balanced and winner(pair.answers[name]) not in (None, winner(pair.teacher))
+        if pair.is_balanced
+        and pair.pair.task_id not in withheld
+        and winner(pair.answers[name]) not in (None, winner(pair.teacher))
     ]
     return sorted(pairs, key=lambda pair: digest(recipe.seed, pair.pair.pair_id))
 

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from midharness.core.ids import seeded
-from midharness.core.records import Run, State
+from midharness.core.records import Run, State, Step
 from midharness.environments.interface import AttemptedTask
 from midharness.judging.calls import Call, TournamentStage
 from midharness.judging.mechanisms.tournament import Match, Outcome, select, stage_names
@@ -116,7 +116,7 @@ class RunReader:
         """The task, then each run's history, masked and shortened as a verifier's would be."""
         renderer = Renderer(self.reading.prompt_format.model_copy(update={"history_chars": chars}))
         start = State.start(task.task_id, task.instruction)
-        ends = [renderer.context(reduce(State.after, run.steps, start)).blocks for run in runs]
+        ends = [renderer.context(reduce(_after, run.steps, start)).blocks for run in runs]
         return [ends[0][0], *("".join(blocks[1:]) for blocks in ends)]
 
     async def _ask(self, prompt: Prompt, temperature: float) -> Sample:
@@ -127,6 +127,10 @@ class RunReader:
             seed=self.reading.seed,
         )
         return (await self.model.sample(request))[0]
+
+
+def _after(state: State, step: Step) -> State:
+    return state.told(*step.follow_ups).after(step)
 
 
 def notes_from(summary: Summary) -> str:

@@ -10,6 +10,7 @@ from midharness.core.records import Variant
 from midharness.core.tracking import asks_for_wandb
 from midharness.recipe.recipe import Recipe
 from midharness.store.files import file_hash, write_text
+from midharness.store.seen_keys import require_seen_keys
 from midharness.store.stage import Counts, Stage, StageResult
 from midharness_eval.report.findings import Findings
 from midharness_eval.report.page import render
@@ -25,6 +26,7 @@ def write_report(recipe: Recipe) -> StageResult:
     page, figures = stage.outputs
 
     def work() -> Counts:
+        require_seen_keys(recipe.corpus_source)
         findings, states = Findings.read(recipe, stages), sample_states(recipe)
         rows = tables(findings)
         write_text(page, render(findings, rows, states))

@@ -23,7 +23,8 @@ from midharness.stages.splitting import StoredSplit, extend_split, read_split
 from midharness.store.files import read_jsonl, write_json
 from midharness.store.folders import DataFolder
 from midharness.store.labels import label_files, read_labels
-from midharness.store.stage import Counts, Stage, StageResult
+from midharness.store.seen_keys import require_seen_keys
+from midharness.store.stage import Counts, Stage, StageResult, saved_record
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +37,6 @@ def balance(recipe: Recipe) -> StageResult:
 
 def balance_stage(recipe: Recipe) -> Stage:
     data, prompt_format = recipe.data, load_prompt_format(recipe.prompt)
-    labels = recipe.balance.labels
-    # Folders balanced before there were gold labels or a `min_gap` do not have those keys.
-    unset = {"labels"} if labels == "teacher" else None
-    settings = recipe.balance.model_dump(exclude=unset, exclude_none=True)
     # An older folder lacks a newer variant's corpus, and is current until that variant is wanted.
     lacking = [v for v in recipe.train.variants if not data.corpus(v, "train").exists()]
     is_older = lacking and data.prompt_format.exists()
@@ -48,24 +45,25 @@ def balance_stage(recipe: Recipe) -> Stage:
         data.stage_record("balance"),
         settings={
             "seed": recipe.seed,
-            "balance": settings,
+            "balance": recipe.balance,
             "prompt": prompt_format,
             "masking": MASKING,
         },
         inputs={
             data.runs: MAKES_RUNS,
             data.pairs: "`midharness pairs`",
-            **label_files(data, labels),
+            **label_files(data, recipe.balance.labels),
             **{last.data.split: "`midharness run`" for last in recipe.earlier_rounds[-1:]},
         },
         outputs=[data.split, data.prompt_format, *(data.corpus(*corpus) for corpus in CORPORA)],
         unfinished=f"the {lacking[0]} corpus is missing" if is_older else None,
+        defaults={"balance.labels": "teacher"},
     )
 
 
 def corpus_masking(data: DataFolder) -> int:
     """The version of masking that a folder's corpora were rendered with."""
-    saved = Stage("balance", data.stage_record("balance"), {}).saved()
+    saved = saved_record(data.stage_record("balance"))
     return int(saved.settings.get("masking", 1)) if saved else 1
 
 
@@ -80,6 +78,7 @@ def balanced(judgments: Iterable[Judgment], seed: int) -> list[Judgment]:
 
 def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
     data = recipe.data
+    require_seen_keys(data)
     task_of = {pair.pair_id: pair.task_id for pair in read_jsonl(data.pairs, Pair)}
     judgments, sources = read_labels(data, recipe.balance.labels)
     current = [judgment for judgment in judgments.values() if judgment.pair_id in task_of]

@@ -26,7 +26,7 @@ from midharness.store.manifests import (
     Provenance,
 )
 from midharness.store.model_identity import model_identity
-from midharness.store.stage import Counts, Stage, StageRecord, StageResult
+from midharness.store.stage import Counts, Stage, StageResult
 from midharness.store.user_files import replacing
 
 if TYPE_CHECKING:
@@ -46,23 +46,13 @@ VLLM_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 _EDITABLE = ("README.md", "serve.sh")
 
 
-class _ExportStage(Stage):
-    def saved(self) -> StageRecord | None:
-        """A file that is the user's to edit makes the export stale only by being missing."""
-        if (saved := super().saved()) is None:
-            return None
-        present = (path for path in self.outputs if path.name in _EDITABLE and path.exists())
-        edits = {path.name: file_hash(path) for path in present}
-        return saved.model_copy(update={"outputs": saved.outputs | edits})
-
-
 def export(recipe: Recipe, *, merge: bool = False) -> list[StageResult]:
     return [export_variant(recipe, v, merge) for v in dict.fromkeys(recipe.train.variants)]
 
 
 def export_stage(recipe: Recipe, variant: Variant) -> Stage:
     source, target = recipe.checkpoints.adapter(variant), recipe.checkpoints.export(variant)
-    return _ExportStage(
+    return Stage(
         f"export {variant}",
         recipe.checkpoints.stage_record(f"export-{variant}"),
         settings={
@@ -75,6 +65,7 @@ def export_stage(recipe: Recipe, variant: Variant) -> Stage:
             *(target / name for name in (*ADAPTER_FILES, MANIFEST, "README.md")),
             *(target / VLLM_COPY / WEIGHTS, target / "serve.sh"),
         ],
+        editable=_EDITABLE,
     )
 
 

@@ -22,7 +22,7 @@ from midharness.recipe.sections import Resample
 from midharness.recipe.specs import GeneratorSpec
 from midharness.store.files import read_json, write_json
 from midharness.store.run_table import RunTable
-from midharness.store.stage import Counts, Stage, StageResult
+from midharness.store.stage import Counts, Stage, StageResult, saved_record
 from midharness.trajectories.action_text import is_final_answer
 from midharness.trajectories.actions import CandidateReader, ReplyRules
 from midharness.trajectories.conversation import ChatMessage, rules_of
@@ -42,15 +42,14 @@ def resample(recipe: Recipe) -> StageResult:
     stage = resample_stage(recipe)
     # Before the work, so that the limit also holds after an interruption.
     write_json(_note(recipe, "limit"), _limit(recipe))
-    result = stage.run(lambda: _resample(recipe))
-    _unrecorded(recipe).unlink(missing_ok=True)
-    return result
+    return stage.run(lambda: _resample(recipe))
 
 
 def needs_resampling(recipe: Recipe) -> bool:
     """Whether `resample` would ask the generator for anything, or has a record to write."""
     data = recipe.data
-    if data.runs.exists() and _unrecorded(recipe).exists():
+    is_unrecorded = _note(recipe, "source").exists() and not data.stage_record("resample").exists()
+    if data.runs.exists() and is_unrecorded:
         return True
     if not (
         data.runs.exists() and data.transcripts.exists() and resample_stage(recipe).why_stale()
@@ -58,11 +57,6 @@ def needs_resampling(recipe: Recipe) -> bool:
         return False
     with RunTable(data.runs, Run) as runs, RunTable(data.transcripts, Transcript) as transcripts:
         return bool(_plan(RunStore(runs, transcripts), recipe).next_round())
-
-
-def _unrecorded(recipe: Recipe) -> Path:
-    """Exists from the saving of new candidates until the stage's record is written."""
-    return recipe.data.stage_record("resample").with_name(".resample.unrecorded")
 
 
 def _note(recipe: Recipe, name: str) -> Path:
@@ -75,7 +69,7 @@ def _limit(recipe: Recipe) -> Resample:
         return recipe.resample
     if _note(recipe, "limit").exists():
         return read_json(_note(recipe, "limit"), Resample)
-    saved = Stage("resample", recipe.data.stage_record("resample"), {}).saved()
+    saved = saved_record(recipe.data.stage_record("resample"))
     return Resample.model_validate(saved.settings.get("resample", {}) if saved else {})
 
 
@@ -182,7 +176,8 @@ def _resample(recipe: Recipe) -> Counts:
             store.runs[run_id] = _extended(store.runs[run_id], {t.step: sampled[t] for t in group})
         if sampled:
             write_json(_note(recipe, "source"), Source.of(recipe.generator_spec()))
-            _unrecorded(recipe).touch()
+            # A source without a record shows that a kill came before the new one was written.
+            recipe.data.stage_record("resample").unlink(missing_ok=True)
     if plan.fresh:
         log.info(
             "resample.max_states is %s, until you set another number or null.",

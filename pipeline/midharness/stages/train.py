@@ -12,7 +12,7 @@ from midharness.recipe.recipe import Recipe
 from midharness.stages.balance import corpus_masking
 from midharness.store.manifests import ADAPTER_FILES, PROVENANCE, WEIGHTS
 from midharness.store.model_identity import model_identity
-from midharness.store.stage import Counts, Stage, StageRecord, StageResult
+from midharness.store.stage import Counts, Stage, StageResult
 from midharness.train.spec import TrainingSpec
 
 # How training is watched, saved or fitted into memory does not shape the adapter.
@@ -22,13 +22,7 @@ _INCIDENTAL = (
     *("push_to_hub", "hub_", "trackio_"),
 )
 
-
-class _TrainingStage(Stage):
-    def saved(self) -> StageRecord | None:
-        """A stored record may hold settings that do not shape the adapter."""
-        if (saved := super().saved()) and "trainer" in (train := saved.settings.get("train", {})):
-            train["trainer"] = _shaping(train["trainer"])
-        return saved
+_IGNORED = [f"train.trainer.{start}*" for start in _INCIDENTAL]
 
 
 def _shaping(trainer: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,7 +94,7 @@ def training_stage(recipe: Recipe, variant: Variant) -> Stage:
     inputs = {source.corpus(variant, "train"): maker, source.prompt_format: maker}
     if earlier := recipe.earlier_adapter(variant):
         inputs[earlier / WEIGHTS] = f"`midharness train` for round {recipe.round - 1}"
-    return _TrainingStage(
+    return Stage(
         f"train {variant}",
         recipe.checkpoints.stage_record(f"train-{variant}"),
         settings={
@@ -115,6 +109,7 @@ def training_stage(recipe: Recipe, variant: Variant) -> Stage:
         outputs=[
             recipe.checkpoints.adapter(variant) / name for name in (*ADAPTER_FILES, PROVENANCE)
         ],
+        ignored=[*_IGNORED, "train.trainer.model_init_kwargs.token"],
     )
 
 

@@ -71,7 +71,7 @@ def read_trial_folder(folder: Path) -> Found | None:
 
 
 def read_trial(folder: Path) -> Recording:
-    """Its last trajectory. Without one it is a run without steps, which counts as a failure."""
+    """Its last trajectory. Without one it is a run without steps."""
     if isinstance(found := next(_every_trajectory(folder)), Unreadable):
         raise found
     return found
