@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from midharness.cli import init, judge, serve, status
+from midharness.cli import init, judge, report, serve, status
 from midharness.cli.evaluation import evaluation
 from midharness.cli.options import Overrides, RecipeName, load
 from midharness.cli.summary import show
@@ -144,14 +144,5 @@ def export(
 
 
 app.command()(serve.serve)
-
-
-@app.command()
-def report(recipe: RecipeName, overrides: Overrides = None) -> None:
-    """Write one HTML file with the results so far, and its tables as JSON."""
-    from midharness_eval.report import write_report
-
-    show(write_report(load(recipe, overrides)))
-
-
+app.command()(report.report)
 app.add_typer(evaluation, name="eval")
