@@ -15,7 +15,7 @@ from midharness.llm.model import PromptTooLong, Sample
 from midharness.recipe.eval_settings import OnlineSetting
 from midharness.recipe.loading import load_recipe
 from midharness.recipe.templates import load_prompt_format
-from midharness.verifier.check import trained_manifest
+from midharness.verifier.adapter import trained_manifest
 from midharness_eval.online.stage import OnlineEvaluation, evaluate_online
 from midharness_eval.online.whole_runs import SUMMARY_FIELDS, RunReader, RunReading
 from tests.support.evaluations import export, models_server

@@ -5,69 +5,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from midharness.core.errors import DataError, ModelError, RecipeError
+from midharness.core.errors import ModelError
 from midharness.llm.model import VerifierModel, verifier_request
 from midharness.llm.server import ServerModel
-from midharness.recipe.specs import VerifierSpec
-from midharness.recipe.templates import load_prompt_format
 from midharness.store.files import file_hash
-from midharness.store.manifests import (
-    WEIGHTS,
-    Manifest,
-    Probe,
-    exported_manifest,
-    is_exported,
-)
+from midharness.store.manifests import WEIGHTS, Manifest, Probe
+from midharness.verifier.adapter import UNCHECKED
 
 # Of the mean gap over the probes' tokens. docs/serving.md has what bfloat16 alone causes.
 TOLERANCE_NATS = 0.3
 # A server may start on the first calls alone, but then batches those that waited.
 MIXED_COPIES = 4
-_UNCHECKED = "For an adapter that was not exported here, set verifier.check to false."
 
 ProbeReplies = Sequence[dict[str, float]]
 """For each probe, the log-probabilities of the likeliest first tokens."""
-
-
-def trained_manifest(spec: VerifierSpec) -> Manifest | None:
-    """Refuses a recipe that would ask the adapter what it was not trained to answer."""
-    settings = spec.settings
-    if not settings.check and not is_exported(spec.checkpoints, settings.variant):
-        return None
-    if settings.check and (not settings.compares_pairs or settings.thinking or settings.rubrics):
-        raise RecipeError(
-            "An adapter is trained on pairwise prompts, with thinking off and no rubrics. "
-            "Keep to those, or set verifier.kind to zero-shot."
-        )
-    try:
-        manifest = exported_manifest(spec.checkpoints, settings.variant)
-    except DataError as error:
-        advice = "To use the model without one, set verifier.kind to zero-shot."
-        raise DataError(f"{error} {advice} {_UNCHECKED}") from None
-    if spec.sets_history:
-        limited = manifest.prompt_format.model_copy(
-            update={"history_chars": spec.prompt.history_chars}
-        )
-        manifest = manifest.model_copy(update={"prompt_format": limited})
-    ours, trained = load_prompt_format(spec.prompt), manifest.prompt_format
-    if settings.check and ours != trained:
-        difference = (
-            "other prompt.templates"
-            if ours.templates != trained.templates
-            else f"prompt.history_chars {trained.history_chars}, not {ours.history_chars}"
-        )
-        raise RecipeError(
-            f"The adapter was trained with {difference}, and is right only for those prompts. "
-            "Set the recipe's `prompt` section back, or train again."
-        )
-    return manifest
 
 
 def check_files(manifest: Manifest, folder: Path) -> None:
     if file_hash(folder / WEIGHTS) != manifest.adapter_sha256:
         raise ModelError(
             f"{folder / WEIGHTS} is not the file that was exported. "
-            f"Run `midharness export` again. {_UNCHECKED}"
+            f"Run `midharness export` again. {UNCHECKED}"
         )
 
 
@@ -98,7 +56,7 @@ async def check_served(
             "adapter up when their calls arrive together. Upgrade it, or serve the model from "
             "`midharness export --merge` on a second server, and set verifier.base_url."
         )
-    raise ModelError(f"{problem} {_UNCHECKED}")
+    raise ModelError(f"{problem} {UNCHECKED}")
 
 
 def _problem(

@@ -14,7 +14,8 @@ from midharness.recipe.teacher_settings import Teacher
 from midharness.recipe.templates import load_prompt_format
 from midharness.store.manifests import WEIGHTS, Manifest
 from midharness.teacher.frontier import open_frontier
-from midharness.verifier.check import check_files, check_logprobs, check_served, trained_manifest
+from midharness.verifier.adapter import trained_manifest
+from midharness.verifier.check import check_files, check_logprobs, check_served
 from midharness.verifier.choosing import Verifier
 from midharness.verifier.identity import frontier_price
 
