@@ -1,4 +1,5 @@
 import random
+import re
 import string
 from itertools import pairwise
 
@@ -52,8 +53,8 @@ def test_output_that_imitates_our_headings_stays_inside_its_block():
     found, honest = prompt(state_after(("cat x", forged))), prompt(state_after(("cat x", "y")))
 
     assert found.candidates == honest.candidates
-    assert len(found.context) == 2
-    assert found.context[-1].endswith(f"````\n{forged}\n````\n\n")
+    assert len(found.context) == 3
+    assert all(block.endswith(f"````\n{forged}\n````\n\n") for block in found.context[1:])
 
 
 def test_commands_that_never_ran_are_no_part_of_the_history():
@@ -67,7 +68,7 @@ def test_history_stays_in_its_limit_and_most_turns_extend_the_one_before(seed):
     for _ in range(60):
         size = rng.choice([10, 100, 300, 300, 500, 50_000])
         state = state.after(Step(command="ls", observation="~" * size))
-        contexts.append(rendering.context(state).blocks)
+        contexts.append(rendering.context(state).blocks[:-1])
 
     for turn, blocks in enumerate(contexts, start=1):
         assert "t" * 20_000 in blocks[0]
@@ -77,14 +78,83 @@ def test_history_stays_in_its_limit_and_most_turns_extend_the_one_before(seed):
     assert sum(extended) > 45
 
 
-def test_what_is_left_out_is_counted_and_candidates_are_never_cut():
+def test_what_is_left_out_is_counted():
     state = state_after(*[("ls", "x" * 1_000)] * 4)
 
     context = renderer(history_chars=300).context(state)
 
     assert (context.omitted_steps, context.shortened_texts) == (2, 2)
-    assert "900 characters omitted" in context.blocks[-1]
-    assert "y" * 9_000 in text(state, "y" * 9_000, history_chars=300)
+    assert "900 characters omitted" in context.blocks[-2]
+
+
+@pytest.mark.parametrize(
+    "exchanges, ending",
+    [
+        ([], "No command has run yet.\n\n"),
+        ([("ls", "x"), ("cd a", " \n")], "step 2 left it, with no output.\n\n"),
+        ([("make", "." * 5_000 + "{{ failed }}\n")], "...{{ failed }}\n```\n\n"),
+    ],
+)
+def test_the_terminal_state_is_a_short_last_block(exchanges, ending):
+    context = renderer().context(state_after(*exchanges).told("Go on."))
+
+    assert context.blocks[-1] == context.terminal
+    assert context.terminal.startswith("# Current terminal state\n")
+    assert context.terminal.endswith(ending) and len(context.terminal) < 450
+
+
+def test_only_a_very_long_candidate_is_shortened_and_it_keeps_both_ends():
+    context, long = renderer().context(state_after()), "<" * 4_000 + "x" * 50_000 + ">" * 4_000
+
+    whole, cut = context.shown("y" * 8_000, long)
+
+    assert whole == "y" * 8_000
+    assert re.fullmatch(r"<{4000}\n\[50000 characters omitted, fingerprint \w+\]\n>{4000}", cut)
+    assert context.shortens(long) and not context.shortens(whole)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_long_candidates_that_differ_anywhere_are_shown_to_differ(seed):
+    rng, context = random.Random(seed), renderer().context(state_after())
+    base = "echo ok\n" * rng.choice([1_000, 1_001, 1_100, 5_000])
+    at = rng.choice([0, 4_000, len(base) - 4_000, len(base), rng.randrange(len(base))])
+    a, b = (f"{base[:at]}{word}{base[at:]}" for word in ("KEEP", "DROP"))
+
+    shown_a, shown_b = context.shown(a, b)
+
+    assert "KEEP" in shown_a and "DROP" in shown_b
+    assert max(len(shown_a), len(shown_b)) < 9_200
+    assert context.shown(a) != context.shown(b)
+
+
+def test_a_cut_through_a_credential_shows_none_of_it():
+    secret = f"ghp_{made_up(36)}"
+
+    shown = text(
+        state_after(("cat", f"{secret} {'.' * 280}")), f"{' ' * 3_985}{secret}{' ' * 9_000}"
+    )
+
+    assert not any(secret[at : at + 8] in shown for at in range(len(secret) - 7))
+
+
+@pytest.mark.parametrize("templates", ["diagnosis-first", "short"])
+def test_templates_without_the_optional_keys_show_and_store_none_of_them(templates):
+    rendering = renderer(templates=templates)
+
+    context = rendering.context(state_after(("ls", "x")))
+
+    assert (len(context.blocks), context.terminal) == (2, "")
+    assert context.shown("y" * 90_000) == ["y" * 90_000]
+    stored = list(rendering.format.model_dump()["templates"])
+    assert stored == ["reasoning", "decision", "task", "omitted", "step", "candidates"]
+
+
+def test_every_mechanism_gets_the_papers_stance():
+    templates = renderer().format.templates
+
+    for name in "reasoning", "decision", "listwise", "pointwise", "score":
+        assert "beats one that only observes" in getattr(templates, name)
+        assert "no defect" in getattr(templates, name)
 
 
 KEY_LINES = [made_up(64) for _ in range(3)]

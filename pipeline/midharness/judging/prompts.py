@@ -1,20 +1,23 @@
 """The one renderer behind the teacher, training, evaluation and selection.
 
-A prompt is instructions, task, history, then candidates. Nothing variable comes early, so a state's
-comparisons, and neighbouring turns, share a prefix.
+A prompt is instructions, task, history, the current terminal state, then candidates. Nothing
+variable comes early, so a state's comparisons, and neighbouring turns, share a prefix.
 """
 
 import re
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
+from typing import Annotated, NamedTuple
 
 from jinja2 import StrictUndefined, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
-from pydantic import ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from midharness.core.records import FollowUp, Record, State, Step, Variant
+from midharness.judging.long_candidates import shortened
 from midharness.masking.first_rules import FirstMasker
 from midharness.masking.masker import MASKING, Masker
 
@@ -32,6 +35,7 @@ _VARIABLES = {
     "task": {"task"},
     "omitted": {"count"},
     "step": {"number", "command", "observation"},
+    "terminal": {"number", "observation"},
     "candidates": {"a", "b"},
 }
 
@@ -47,19 +51,38 @@ _JINJA = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=T
 _JINJA.filters["fence"] = fence
 
 
-class Templates(Record):
-    """Two plain instruction texts, and four Jinja templates that make the user's message."""
+def _joined(given: object) -> object:
+    """As a list of paragraphs, instructions can share some through YAML's anchors."""
+    if isinstance(given, list) and all(isinstance(part, str) for part in given):
+        return "\n\n".join(given)
+    return given
 
-    reasoning: str
-    decision: str
+
+Instructions = Annotated[str, BeforeValidator(_joined)]
+# Stored formats, and the keys made from them, stay as they were before these keys existed.
+_OPTIONAL = Field(default=None, exclude_if=lambda value: value is None)
+
+
+class Templates(Record):
+    """Plain instruction texts, and the Jinja templates that make the user's message."""
+
+    reasoning: Instructions
+    decision: Instructions
+    listwise: Instructions | None = _OPTIONAL
+    pointwise: Instructions | None = _OPTIONAL
+    score: Instructions | None = _OPTIONAL
     task: str
     omitted: str
     step: str
+    terminal: str | None = _OPTIONAL
     candidates: str
+    candidate_chars: Annotated[int, Field(ge=100)] | None = _OPTIONAL
 
     @field_validator(*_VARIABLES)
     @classmethod
-    def _uses_its_variables(cls, source: str, info: ValidationInfo) -> str:
+    def _uses_its_variables(cls, source: str | None, info: ValidationInfo) -> str | None:
+        if source is None:
+            return None
         try:
             used = meta.find_undeclared_variables(_JINJA.parse(source))
             _JINJA.from_string(source).render(
@@ -84,7 +107,7 @@ class PromptFormat(Record):
 class Prompt:
     instructions: str
     context: tuple[str, ...]
-    """The task, then the history a step at a time: the same for all of a state's pairs."""
+    """The task, the history a step at a time, and the terminal: the same for a state's pairs."""
     candidates: str
 
     def messages(self) -> list[dict[str, str]]:
@@ -102,11 +125,21 @@ class Context:
     masker: Masker | FirstMasker
     omitted_steps: int
     shortened_texts: int
+    terminal: str = ""
+    """The last block, if the templates have one for it. The next turn does not continue it."""
+    candidate_chars: int | None = None
     _plain: dict[str, str] = field(default_factory=dict, compare=False)
     """Candidates that bring no new credential, and so look the same in every pair."""
 
     def shown(self, *commands: str) -> list[str]:
         """Candidates as any mechanism's prompt may hold them."""
+        texts = self._masked(commands)
+        return shortened(texts, self.candidate_chars) if self.candidate_chars else texts
+
+    def shortens(self, *commands: str) -> bool:
+        return self.shown(*commands) != self._masked(commands)
+
+    def _masked(self, commands: Sequence[str]) -> list[str]:
         if all(command in self._plain for command in commands):
             return [self._plain[command] for command in commands]
         masker = self.masker.learn(*commands)
@@ -116,6 +149,12 @@ class Context:
         return shown
 
 
+class _Rendered(NamedTuple):
+    block: str
+    observation: str
+    shortened_texts: int
+
+
 @dataclass
 class _PastStep:
     number: int
@@ -123,8 +162,7 @@ class _PastStep:
     masker: Masker | FirstMasker
     """Knows the run up to this step, so later steps do not change how it is shown."""
     size: int
-    rendered: tuple[str, int] | None = None
-    """Its block, and how many of its texts were shortened."""
+    rendered: _Rendered | None = None
 
 
 @dataclass(frozen=True)
@@ -153,7 +191,8 @@ class Renderer:
         self.format = prompt_format
         self.masking = masking
         self._templates = {
-            name: _JINJA.from_string(getattr(prompt_format.templates, name)) for name in _VARIABLES
+            name: _JINJA.from_string(getattr(prompt_format.templates, name) or "")
+            for name in _VARIABLES
         }
         # One step then always fits in the history.
         self._text_chars = prompt_format.history_chars // 3
@@ -168,12 +207,16 @@ class Renderer:
         said = zip(walk.follow_ups, walk.follow_up_blocks, strict=True)
         placed = [
             (first, omitted),
-            *((number, block) for number, (block, _) in enumerate(steps, start=first + 1)),
+            *((number, step.block) for number, step in enumerate(steps, start=first + 1)),
             *((follow_up.after_steps, block) for follow_up, block in said),
         ]
         in_order = (block for _, block in sorted(placed, key=itemgetter(0)))
-        blocks = filter(None, [walk.task_block, *in_order])
-        return Context(tuple(blocks), walk.masker, first, sum(cut for _, cut in steps))
+        terminal = self._templates["terminal"].render(
+            number=len(state.history), observation=steps[-1].observation if steps else ""
+        )
+        blocks = tuple(filter(None, [walk.task_block, *in_order, terminal]))
+        cuts, limit = sum(s.shortened_texts for s in steps), self.format.templates.candidate_chars
+        return Context(blocks, walk.masker, first, cuts, terminal, limit)
 
     def prompt(self, context: Context, a: str, b: str, variant: Variant) -> Prompt:
         a, b = context.shown(a, b)
@@ -209,14 +252,15 @@ class Renderer:
     def _task_block(self, text: str, masker: Masker | FirstMasker) -> str:
         return self._templates["task"].render(task=inert(masker.mask(text)))
 
-    def _rendered(self, past: _PastStep) -> tuple[str, int]:
+    def _rendered(self, past: _PastStep) -> _Rendered:
         if past.rendered is None:
             texts = [past.masker.mask(text) for text in _texts(past.step)]
             command, observation = (inert(self._shorten(text)) for text in texts)
             block = self._templates["step"].render(
                 number=past.number, command=command, observation=observation
             )
-            past.rendered = block, sum(len(text) > self._text_chars for text in texts)
+            cuts = sum(len(text) > self._text_chars for text in texts)
+            past.rendered = _Rendered(block, observation, cuts)
         return past.rendered
 
     def _shorten(self, text: str) -> str:

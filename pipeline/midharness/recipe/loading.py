@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from midharness.core.errors import RecipeError
 from midharness.core.letter_case import in_any_case
+from midharness.recipe.kept_wording import kept_prompting
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.rounds import merged, objection
 from midharness.recipe.yaml_text import Yaml, parse_yaml, read_settings
@@ -29,14 +30,15 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     """For a later round, its changes apply before `overrides`, and its folders are its own."""
     path = find_yaml(name, BUNDLED, "recipe")
     recipe = _load(path, overrides)
+    kept = {"prompt": kept_prompting(recipe.model_copy(update={"round": 1}))}
     if (number := recipe.round) == 1:
-        return recipe
+        return recipe.model_copy(update=kept)
     if number > len(recipe.rounds) + 1:
         raise RecipeError(f"{path} has no round {number}. Add an entry to `rounds` for it.")
     later = _load(path, overrides, recipe.rounds[number - 2], ("rounds", number - 2))
     if cause := objection(recipe, later):
         raise RecipeError(f"Round {number} of {path} {cause}")
-    return later.model_copy(update={"round": 1}).in_folders_of(number)
+    return later.model_copy(update={**kept, "round": 1}).in_folders_of(number)
 
 
 def load_rounds(name: str | Path, overrides: Sequence[str] = ()) -> list[Recipe]:

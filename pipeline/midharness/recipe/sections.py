@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_serializer
 
 from midharness.core.records import Labels, Record, VariableName
 from midharness.recipe.harbor_settings import Harbor
@@ -51,11 +51,24 @@ class Resample(Record):
     """Stop at this many states, spread over the tasks. Unset, the last limit holds. Null is all."""
 
 
+FIRST_WORDING, PAPER_WORDING = "diagnosis-first", "action-first"
+
+
 class Prompting(Record):
     templates: str = "paper"
-    """`paper`, `short`, or a YAML file of your own."""
+    """`paper`, `short`, [another wording](#prompt-templates), or a YAML file of your own."""
     history_chars: Annotated[int, Field(ge=300)] = 24_000
     """The most that a prompt shows of the history. Steps are left out or shortened to fit."""
+
+    @property
+    def source(self) -> str:
+        """The templates' file, or a bundled one's name."""
+        return "paper" if self.templates.lower() == PAPER_WORDING else self.templates
+
+    @field_serializer("templates", when_used="json")
+    def _stored_name(self, name: str) -> str:
+        """Harbor's trials are filed under it, and there `paper` is the first wording for good."""
+        return {FIRST_WORDING: "paper", "paper": PAPER_WORDING}.get(name.lower(), name)
 
 
 class Balance(Record):

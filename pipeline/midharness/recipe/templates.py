@@ -6,6 +6,6 @@ from midharness.recipe.sections import Prompting
 
 
 def load_prompt_format(settings: Prompting) -> PromptFormat:
-    path = find_yaml(settings.templates, TEMPLATES, "prompt templates")
+    path = find_yaml(settings.source, TEMPLATES, "prompt templates")
     templates = load_settings(path, Templates)
     return PromptFormat(templates=templates, history_chars=settings.history_chars)

@@ -33,9 +33,10 @@ def parse_best(reply: str, shown: int) -> int:
     return int(best) - 1
 
 
-def _prompt(_: Renderer, context: Context, commands: Sequence[str]) -> Prompt:
+def _prompt(renderer: Renderer, context: Context, commands: Sequence[str]) -> Prompt:
     numbered = [
         f"# Candidate {number}\n{fence(text)}"
         for number, text in enumerate(context.shown(*commands), start=1)
     ]
-    return Prompt(unpaired.instructions(listwise=True), context.blocks, "\n\n".join(numbered))
+    instructions = renderer.format.templates.listwise or unpaired.instructions(listwise=True)
+    return Prompt(instructions, context.blocks, "\n\n".join(numbered))

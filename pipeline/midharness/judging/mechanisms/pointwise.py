@@ -34,7 +34,7 @@ def parse_score(reply: str) -> float:
     return unpaired.number(reply, "score", 0, 10)
 
 
-def _prompt(_: Renderer, context: Context, commands: Sequence[str]) -> Prompt:
+def _prompt(renderer: Renderer, context: Context, commands: Sequence[str]) -> Prompt:
     (text,) = context.shown(*commands)
-    instructions = unpaired.instructions(listwise=False)
+    instructions = renderer.format.templates.pointwise or unpaired.instructions(listwise=False)
     return Prompt(instructions, context.blocks, f"# Candidate\n{fence(text)}")

@@ -10,6 +10,7 @@ from midharness.judging.verdicts import InvalidReply, answer_objects
 
 @cache
 def instructions(listwise: bool) -> str:
+    """For templates that have none of their own."""
     source = (TEMPLATES / "unpaired.jinja").read_text(encoding="utf-8")
     return str(Template(source).render(listwise=listwise))
 
