@@ -6,7 +6,9 @@ from itertools import pairwise
 import pytest
 
 from midharness.core.records import State, Step
+from midharness.judging.mechanisms import listwise, pointwise
 from midharness.judging.prompts import Renderer
+from midharness.judging.variants.table import VARIANTS
 from midharness.masking.masker import Masker
 from midharness.recipe.sections import Prompting
 from midharness.recipe.templates import load_prompt_format
@@ -149,12 +151,18 @@ def test_templates_without_the_optional_keys_show_and_store_none_of_them(templat
     assert stored == ["reasoning", "decision", "task", "omitted", "step", "candidates"]
 
 
-def test_every_mechanism_gets_the_papers_stance():
-    templates = renderer().format.templates
+@pytest.mark.parametrize(
+    "render", [listwise._prompt, pointwise._prompt, *(form.prompt for form in VARIANTS.values())]
+)
+@pytest.mark.parametrize("templates", ["paper", "diagnosis-first"])
+def test_every_mechanism_takes_its_stance_from_the_templates(render, templates):
+    rendering = renderer(templates=templates)
+    commands = ["ls"] if render is pointwise._prompt else ["ls", "pwd"]
 
-    for name in "reasoning", "decision", "listwise", "pointwise", "score":
-        assert "beats one that only observes" in getattr(templates, name)
-        assert "no defect" in getattr(templates, name)
+    found = render(rendering, rendering.context(state_after()), commands)
+
+    for words in "beats one that only observes", "no defect", "# Current terminal state":
+        assert (words in str(found.messages())) == (templates == "paper")
 
 
 KEY_LINES = [made_up(64) for _ in range(3)]

@@ -20,7 +20,7 @@ CANDIDATES = ["ls", "ls -l", None, "cat a", "ls"]
 
 
 def run_of(agent, steps=3):
-    """With a byte-level tokenizer, the task is 1,200 tokens and a step about 150."""
+    """With a byte-level tokenizer, the task is 1,200 tokens, a step 150 and the terminal 170."""
     rng = random.Random(agent)
     states = [State.start(str(agent), "".join(rng.choices("abc ", k=1200)))]
     for _ in range(steps):
@@ -72,7 +72,7 @@ def test_several_agents_each_compute_only_their_new_step(weights, at_once):
     for turn, states in enumerate(zip(*map(run_of, range(3)), strict=True)):
         for batch in [states] if at_once else [[state] for state in states]:
             assert_alike(warm.step(*batch), cold.step(*batch))
-            assert (warm.computed < 350 * len(batch)) == (turn > 0)
+            assert (warm.computed < 520 * len(batch)) == (turn > 0)
 
 
 def test_a_scorer_reads_each_distinct_candidate_once_and_takes_the_highest(weights):
@@ -124,5 +124,5 @@ def test_memory_is_bounded_and_the_longest_idle_agent_gives_way(weights):
         (1, 1, False),
     ):
         agents.step(runs[agent][turn])
-        assert (agents.computed < 350) == is_kept
+        assert (agents.computed < 520) == is_kept
         assert 0 < trunks.size <= trunks.limit

@@ -99,7 +99,7 @@ def test_a_turn_writes_only_its_new_step(tmp_path, server, api):
     judge(paired(recipe_for(tmp_path, server.url, api=api), runs))
 
     first, *later = [usage["written"] for usage in server.usages if usage["written"]]
-    assert first > 2_000 and len(later) == 5 and max(later) < 450
+    assert first > 2_000 and len(later) == 5 and max(later) < 560
 
 
 def test_the_task_stays_cached_when_the_history_window_moves(tmp_path, server):

@@ -159,7 +159,7 @@ class _Inquiry:
             max_tokens=settings.reply_tokens,
             seed=self.seed + number,
             labels=self.verifier.labels or VARIANTS[self.verifier.variant].labels,
-            candidate_chars=len(prompt.candidates),
+            candidate_chars=len(self._context.terminal) + len(prompt.candidates),
         )
 
 

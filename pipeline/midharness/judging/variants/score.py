@@ -20,14 +20,15 @@ from midharness.judging.mechanisms.tournament import Outcomes, Selection
 from midharness.judging.prompts import Context, Prompt, Renderer, fence
 from midharness.judging.variants.form import Columns, Form
 
-# No manifest stores this prompt, so a change to it would silently spoil every trained scorer.
+# For templates without their own. No manifest stores it, so a change would spoil trained scorers.
 INSTRUCTIONS = "Is the candidate the right next command for this task? Reply Yes or No."
 LABELS = LabelPair("Yes", "No", needs_both=True)
 
 
-def _prompt(_: Renderer, context: Context, commands: Sequence[str]) -> Prompt:
+def _prompt(renderer: Renderer, context: Context, commands: Sequence[str]) -> Prompt:
     (text,) = context.shown(commands[0])
-    return Prompt(INSTRUCTIONS, context.blocks, f"# Candidate\n{fence(text)}")
+    instructions = renderer.format.templates.score or INSTRUCTIONS
+    return Prompt(instructions, context.blocks, f"# Candidate\n{fence(text)}")
 
 
 def _row(renderer: Renderer, context: Context, pair: Sequence[str], verdict: Verdict) -> Columns:
