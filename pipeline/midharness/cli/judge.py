@@ -19,14 +19,14 @@ def judge(
         bool, typer.Option("--dry-run", help="Show a sample prompt, calls, tokens and dollars.")
     ] = False,
     limit: Annotated[
-        int | None, typer.Option(min=1, help="Judge only this many more pairs, spread over tasks.")
+        int | None, typer.Option(min=1, help="Make only this many more calls, spread over tasks.")
     ] = None,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Ask the failed pairs again, and no others.")
     ] = False,
     swap_audit: Annotated[
         int | None,
-        typer.Option(min=1, help="Ask this many judged pairs in the other order, to measure bias."),
+        typer.Option(min=1, help="Make this many calls again in the other order, to measure bias."),
     ] = None,
     abandon_batches: Annotated[
         bool,

@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_serializer,
+    model_validator,
+)
 
 from midharness.core.api_keys import holds_a_key
 from midharness.core.ids import digest
@@ -24,10 +32,17 @@ def encodable(value: Any) -> Any:
     return value
 
 
+def _is_no_boolean(score: object) -> object:
+    if isinstance(score, bool):
+        raise ValueError("must be a number from 1 to 10, not true or false")
+    return score
+
+
 Text = Annotated[str, BeforeValidator(encodable)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$"), AfterValidator(holds_a_key)]
 """Of the environment. A key pasted in its place would be written into stage records."""
 Score = Annotated[int, Field(ge=1, le=10)]
+StrictScore = Annotated[Score, BeforeValidator(_is_no_boolean)]
 Winner = Literal["A", "B", "TIE"]
 Variant = Literal["reasoning", "decision", "score"]
 Labels = Literal["teacher", "gold", "mixed"]
@@ -47,6 +62,19 @@ class Step(Record):
     """Every sample taken before this step, in order. None is one that did not parse."""
     follow_ups: tuple[Text, ...] = Field(default=(), exclude_if=lambda texts: not texts)
     """What the user said between the last step and this one."""
+    scores: tuple[StrictScore | None, ...] = Field(default=(), exclude_if=lambda given: not given)
+    """The user's own, for `teacher.kind: given`: one for each candidate, or none at all."""
+
+    @model_validator(mode="after")
+    def _scores_each_candidate(self) -> Self:
+        if self.scores and len(self.scores) != len(self.candidates):
+            raise ValueError(f"has {len(self.scores)} scores for {len(self.candidates)} candidates")
+        return self
+
+    @field_serializer("scores")
+    def _with_later_samples(self, scores: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        """Candidates that were added to a copy have no score."""
+        return scores + (None,) * (len(self.candidates) - len(scores))
 
 
 @dataclass(frozen=True)

@@ -75,8 +75,10 @@ class Batch(Record):
 
 
 class Teacher(Record):
-    kind: Literal["openai", "execution"] = "openai"
-    """`openai` is a model at any provider. `execution` runs the candidates, on bundled tasks."""
+    kind: Literal["openai", "execution", "given"] = "openai"
+    """`openai` is any provider's model. `execution` runs bundled tasks. `given` reads `scores`."""
+    mode: Literal["pairwise", "listwise"] = "pairwise"
+    """A model is asked about each pair, or scores all of a state's candidates in one call."""
     model: str = "gpt-5.6-sol"
     """The model that judges the pairs, by the server's name for it."""
     aliases: dict[str, str] = Field(default_factory=dict)
@@ -96,7 +98,7 @@ class Teacher(Record):
     max_output_tokens: PositiveInt = 4_096
     """For one reply, hidden reasoning included."""
     structured_output: bool = True
-    """Send the verdict's JSON schema."""
+    """Send the verdict's JSON schema. A listwise call has none."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """More request fields, such as vLLM's `chat_template_kwargs`."""
     service_tier: Literal["flex", "default"] | None = None
@@ -123,6 +125,11 @@ class Teacher(Record):
     """For `api: batch`."""
     rollouts: NonNegativeInt = 2
     """For the execution teacher: how often the generator tries to finish after each candidate."""
+
+    @property
+    def gives_reasoning(self) -> bool:
+        """About each pair, which is what the reasoning variant learns."""
+        return self.kind == "execution" or (self.kind, self.mode) == ("openai", "pairwise")
 
     @property
     def address(self) -> str:

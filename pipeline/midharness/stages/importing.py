@@ -102,7 +102,7 @@ class _Shelf:
             runs[known] = merged
             if takes_transcript:
                 self._put_transcript(found, known)
-            return ["runs_updated"]
+            return ["runs_updated", *["scores_changed"] * _changed_scores(stored, merged)]
 
         outcome = ["runs_added"]
         if run_id in runs:
@@ -134,6 +134,14 @@ class _Shelf:
             self._store.transcripts[run_id] = found.transcript.model_copy(update={"run_id": run_id})
         else:
             self._store.transcripts.pop(run_id, None)
+
+
+def _changed_scores(old: Run, new: Run) -> int:
+    return sum(
+        was not in (None, score)
+        for before, after in zip(old.steps, new.steps, strict=False)
+        for was, score in zip(before.scores, after.scores, strict=False)
+    )
 
 
 def _given_id(run_id: str) -> str:
@@ -191,9 +199,23 @@ def _merge_steps(old: Step, new: Step) -> Step:
         unmatched[candidate] -= 1
         if unmatched[candidate] < 0 and not any(_is_cut_from(c, candidate) for c in old.candidates):
             added.append(candidate)
+    candidates = *old.candidates, *added
     return Step(
         command=old.command,
         observation=new.observation if old.observation is None else old.observation,
-        candidates=(*old.candidates, *added),
+        candidates=candidates,
         follow_ups=old.follow_ups,
+        scores=_merge_scores(old, new, candidates),
     )
+
+
+def _merge_scores(old: Step, new: Step, commands: tuple[str | None, ...]) -> tuple[int | None, ...]:
+    """A new score replaces its command's stored one, which is how scores are corrected."""
+    if commands == new.candidates and new.scores and all(new.scores):
+        return new.scores
+    given = dict(zip(new.candidates, new.scores, strict=False))
+    scores = tuple(
+        (command is not None and given.get(command)) or stored
+        for command, stored in zip_longest(commands, old.scores)
+    )
+    return scores if old.scores or any(scores) else ()

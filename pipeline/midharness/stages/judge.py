@@ -6,13 +6,21 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from midharness.core.errors import ModelError
+from midharness.core.errors import ModelError, RecipeError
 from midharness.core.records import Failure, Judgment, Pair, Verdict
 from midharness.environments.embedded.families import TASKS_VERSION
+from midharness.judging.variants.table import VARIANTS
 from midharness.judging.verdicts import REASONING_WORDS, parse_verdict
 from midharness.llm.sources import sampling_identity
 from midharness.recipe.recipe import Recipe
-from midharness.stages.judge_questions import Questions, only, spread_over_tasks
+from midharness.stages.judge_given import check_scores, given_labels
+from midharness.stages.judge_questions import (
+    Questions,
+    TeacherAnswer,
+    only,
+    questions_for,
+    spread_over_tasks,
+)
 from midharness.stages.pairs import MAKES_RUNS, paired_runs
 from midharness.stages.teacher_address import adopt_record, with_address
 from midharness.store.files import read_jsonl, write_jsonl
@@ -38,27 +46,30 @@ def judge(
     confirm: Confirm | None = None,
     abandon_batches: bool = False,
 ) -> StageResult:
-    """Buys the pending pairs, or with `retry_failed` the failed ones; at most `limit` of them.
+    """Buys the pending pairs, or with `retry_failed` the failed ones; at most `limit` calls.
 
     A paid run with no budget needs `confirm` to approve its estimate. A halt still writes the
     labels so far. The stage is current only once no pair is pending.
     """
-    data, is_execution = recipe.data, recipe.teacher.kind == "execution"
-    if not is_execution:
+    require_teachable_variants(recipe)
+    data, kind = recipe.data, recipe.teacher.kind
+    if kind == "openai":
         adopt_record(data.stage_record("judge"), data, recipe.teacher)
     stage, halts, file = judge_stage(recipe), list[BaseException](), judgments_file(data)
 
     def ask_teacher() -> Counts:
+        questions = _questions(recipe)
+        ledger: Ledger[TeacherAnswer]
         with open_ledger(data.ledger, parse_verdict) as ledger:
-            answers = Answers(_questions(recipe), ledger)
-            file.start_tracking(partial(_teachers_own, answers, file))
+            answers = Answers(questions, ledger)
+            file.start_tracking(partial(_teachers_own, questions, answers, file))
             calls_before = _calls(ledger)
-            choose = partial(_choose, recipe, limit, file.corrections().keys())
+            choose = partial(_choose, recipe, limit, _settled(answers, file.corrections()))
             try:
                 answers.buy(confirm, choose, failed=retry_failed, abandon_batches=abandon_batches)
             except (ModelError, KeyboardInterrupt) as halt:
                 halts.append(halt)
-            counts = _write_labels(data, _labels(answers), answers.items)
+            counts = _write_labels(data, _labels(questions, answers), answers.items)
             return {**counts, "new_calls": _calls(ledger) - calls_before, **spending(ledger)}
 
     def execute() -> Counts:
@@ -71,9 +82,15 @@ def judge(
         # This teacher's reasoning is filled into a template, so its length says nothing.
         return {**counts, "reasoning_of_unusual_length": 0}
 
+    def read_given() -> Counts:
+        disputed = check_scores(data)
+        file.start_tracking(partial(given_labels, data))
+        counts = _write_labels(data, given_labels(data), read_jsonl(data.pairs, Pair))
+        return {**counts, "candidates_scored_differently_by_runs": disputed}
+
     choice = recipe.teacher.other_answers and "teacher.other_answers is set"
     result = stage.run(
-        execute if is_execution else ask_teacher,
+        {"openai": ask_teacher, "execution": execute, "given": read_given}[kind],
         redo=_why_unfinished(stage, retry_failed) or choice,
     )
     if halts:
@@ -86,16 +103,35 @@ def estimate_judging(
     recipe: Recipe, *, limit: int | None = None, retry_failed: bool = False
 ) -> Quote:
     """What `judge` would buy with the same arguments. Needs no key, and writes nothing."""
+    require_teachable_variants(recipe)
     stage = judge_stage(recipe)
     stage.require_inputs()
+    if recipe.teacher.kind == "given":
+        check_scores(recipe.data)
+        return Quote("the scores given with the runs", calls=0)
     if recipe.teacher.kind == "execution":
         pairs, labels = read_jsonl(recipe.data.pairs, Pair), _executed_before(recipe.data, stage)
         chosen = _to_execute(recipe, pairs, labels, limit, retry_failed)
         return Quote("the execution teacher", calls=len(chosen))
-    ledger = read_ledger(recipe.data.ledger, parse_verdict)
-    answers, file = Answers(_questions(recipe), ledger, dry_run=True), judgments_file(recipe.data)
-    corrected = file.corrections(partial(_teachers_own, answers, file))
-    return answers.estimate(partial(_choose, recipe, limit, corrected), failed=retry_failed)
+    ledger: Ledger[TeacherAnswer] = read_ledger(recipe.data.ledger, parse_verdict)
+    questions, file = _questions(recipe), judgments_file(recipe.data)
+    answers = Answers(questions, ledger, dry_run=True)
+    corrected = file.corrections(partial(_teachers_own, questions, answers, file))
+    choose = partial(_choose, recipe, limit, _settled(answers, corrected))
+    return answers.estimate(choose, failed=retry_failed)
+
+
+def require_teachable_variants(recipe: Recipe) -> None:
+    """Said before anything is paid for."""
+    teacher = recipe.teacher
+    writers = [variant for variant in recipe.train.variants if VARIANTS[variant].writes]
+    if writers and not teacher.gives_reasoning and recipe.balance.labels != "gold":
+        cause = "teacher.kind is given" if teacher.kind == "given" else "teacher.mode is listwise"
+        raise RecipeError(
+            f"{cause}, so the labels are scores with no reasoning about each pair, and the "
+            f"{writers[0]} variant cannot learn from them. Set train.variants to [decision, "
+            "score] or to one of those, or use a pairwise teacher."
+        )
 
 
 def judgments_file(data: DataFolder) -> LabelFile:
@@ -110,7 +146,7 @@ def judge_stage(recipe: Recipe) -> Stage:
             "tasks_version": TASKS_VERSION,
         }
     else:
-        settings = _questions(recipe).settings
+        settings = {} if recipe.teacher.kind == "given" else _questions(recipe).settings
     stage = Stage(
         "judge",
         recipe.data.stage_record("judge"),
@@ -118,12 +154,12 @@ def judge_stage(recipe: Recipe) -> Stage:
         inputs={recipe.data.runs: MAKES_RUNS, recipe.data.pairs: "`midharness pairs`"},
         outputs=[recipe.data.judgments, recipe.data.failures],
     )
-    if recipe.teacher.kind != "execution":
+    if recipe.teacher.kind == "openai":
         stage = with_address(stage, recipe.teacher)
     return replace(stage, unfinished=_why_unfinished(stage, retry_failed=False))
 
 
-def spending(ledger: Ledger[Verdict]) -> Counts:
+def spending(ledger: Ledger[TeacherAnswer]) -> Counts:
     """Over all runs on the data folder."""
     usage = sum((tally.usage for tally in ledger.tallies.values()), BilledTokens())
     return {
@@ -136,12 +172,18 @@ def spending(ledger: Ledger[Verdict]) -> Counts:
     }
 
 
-def _calls(ledger: Ledger[Verdict]) -> int:
+def _calls(ledger: Ledger[TeacherAnswer]) -> int:
     return sum(tally.calls for tally in ledger.tallies.values())
 
 
 def _questions(recipe: Recipe) -> Questions:
-    return Questions(recipe, partial(paired_runs, recipe.data))
+    return questions_for(recipe, partial(paired_runs, recipe.data))
+
+
+def _settled(answers: Answers[Pair, TeacherAnswer], corrected: Collection[str]) -> set[str]:
+    """The corrected pairs, but for those whose call another pair still needs."""
+    needed = {key for pair, key in answers.items.items() if pair.pair_id not in corrected}
+    return {pair.pair_id for pair, key in answers.items.items() if key not in needed}
 
 
 def _choose(
@@ -187,21 +229,25 @@ def _executed_again(recipe: Recipe, stage: Stage, pairs: list[Pair]) -> Iterator
     return (label for label in labels if isinstance(label, Judgment))
 
 
-def _teachers_own(answers: Answers[Pair, Verdict], file: LabelFile) -> Iterator[Judgment]:
+def _teachers_own(
+    questions: Questions, answers: Answers[Pair, TeacherAnswer], file: LabelFile
+) -> Iterator[Judgment]:
     """The labels that an untracked file held before it was edited, perhaps another teacher's."""
     given = {o for source in answers.ledger.sources.values() for o in source.outcomes.values()}
     for label in file.read().values():
         if Verdict(**label.model_dump(exclude={"pair_id"})) in given:
             yield label
-    yield from (label for label in _labels(answers) if isinstance(label, Judgment))
+    yield from (label for label in _labels(questions, answers) if isinstance(label, Judgment))
 
 
-def _labels(answers: Answers[Pair, Verdict]) -> Iterator[Judgment | Failure]:
+def _labels(
+    questions: Questions, answers: Answers[Pair, TeacherAnswer]
+) -> Iterator[Judgment | Failure]:
     for pair, outcome in answers.outcomes():
         if isinstance(outcome, Unusable):
             yield Failure(pair_id=pair.pair_id, cause=outcome.cause, detail=outcome.detail)
         else:
-            yield Judgment(pair_id=pair.pair_id, **outcome.model_dump())
+            yield Judgment(pair_id=pair.pair_id, **questions.verdict(pair, outcome).model_dump())
 
 
 def _write_labels(
@@ -224,7 +270,7 @@ def _write_labels(
         "b_wins": winners["B"],
         "ties": winners["TIE"],
         "reasoning_of_unusual_length": sum(
-            len(judgment.reasoning.split()) not in REASONING_WORDS for judgment in judgments
+            len(j.reasoning.split()) not in REASONING_WORDS for j in judgments if j.reasoning
         ),
     }
 

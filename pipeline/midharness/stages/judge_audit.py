@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.ids import digest
-from midharness.core.records import Pair, Record, Verdict
+from midharness.core.records import Pair, Record, Verdict, Winner
 from midharness.judging.pairing import PairedState
 from midharness.judging.verdicts import parse_verdict
 from midharness.recipe.recipe import Recipe
 from midharness.stages.dataset_card import refresh_card
 from midharness.stages.judge import judge_stage, judgments_file, spending
-from midharness.stages.judge_questions import Questions, only
+from midharness.stages.judge_questions import Questions, TeacherAnswer, only, questions_for
 from midharness.stages.pairs import paired_runs
 from midharness.stages.teacher_address import adopt_record
 from midharness.store.files import read_jsonl, write_jsonl
@@ -19,9 +19,10 @@ from midharness.store.stage import Counts, Stage, StageResult
 from midharness.teacher.answers import Answers
 from midharness.teacher.buying import Confirm
 from midharness.teacher.estimate import Quote
-from midharness.teacher.ledger import open_ledger, read_ledger
+from midharness.teacher.ledger import Ledger, open_ledger, read_ledger
+from midharness.teacher.replies import Unusable
 
-_MIRRORED = {"A": "B", "B": "A", "TIE": "TIE"}
+_MIRRORED: dict[Winner, Winner] = {"A": "B", "B": "A", "TIE": "TIE"}
 
 
 class Swap(Record):
@@ -35,7 +36,7 @@ class Swap(Record):
 def audit_swaps(
     recipe: Recipe, size: int, *, confirm: Confirm | None = None, abandon_batches: bool = False
 ) -> StageResult:
-    """Asks `size` judged pairs again. The corpus keeps its labels."""
+    """Makes `size` calls again, in the other order. The corpus keeps its labels."""
     _judged(recipe)
     for name in "judge", "audit":
         adopt_record(recipe.data.stage_record(name), recipe.data, recipe.teacher)
@@ -43,15 +44,16 @@ def audit_swaps(
 
     def work() -> Counts:
         originals, questions = _sample(recipe, size)
+        ledger: Ledger[TeacherAnswer]
         with open_ledger(recipe.data.ledger, parse_verdict) as ledger:
             answers = Answers(questions, ledger)
             answers.buy(confirm, abandon_batches=abandon_batches)
         if pending := len(answers.unanswered()):
             raise ModelError(f"{pending:,} swapped pairs got no reply. Run this again to ask them.")
         swaps = [
-            Swap(pair_id=pair.pair_id, original=originals[pair.pair_id], swapped=verdict)
-            for pair, verdict in answers.outcomes()
-            if isinstance(verdict, Verdict)
+            _swap(questions, pair, originals[pair.pair_id], answer)
+            for pair, answer in answers.outcomes()
+            if not isinstance(answer, Unusable)
         ]
         return {
             "pairs_audited": write_jsonl(output, sorted(swaps, key=lambda swap: swap.pair_id)),
@@ -78,9 +80,9 @@ def estimate_audit(recipe: Recipe, size: int) -> Quote:
 
 
 def _judged(recipe: Recipe) -> Stage:
-    if recipe.teacher.kind == "execution":
+    if (kind := recipe.teacher.kind) != "openai":
         raise RecipeError(
-            "The execution teacher scores each candidate alone, so it has no order to audit. "
+            f"The {kind} teacher scores each candidate alone, so it has no order to audit. "
             "Leave out --swap-audit."
         )
     stage = judge_stage(recipe)
@@ -96,18 +98,33 @@ def _sample(recipe: Recipe, size: int) -> tuple[Mapping[str, Verdict], Questions
     """Uniform over the teacher's own labels. A larger sample holds every smaller one."""
     file = judgments_file(recipe.data)
     corrected = file.corrections()
-    judgments = [label for label in file.read().values() if label.pair_id not in corrected]
-    originals = {
-        judgment.pair_id: Verdict(**judgment.model_dump(exclude={"pair_id"}))
-        for judgment in sorted(judgments, key=lambda j: digest(recipe.seed, j.pair_id))[:size]
-    }
-    chosen = {pair for pair in read_jsonl(recipe.data.pairs, Pair) if pair.pair_id in originals}
+    labels = {pair_id: label for pair_id, label in file.read().items() if pair_id not in corrected}
 
     def swapped_runs() -> Iterator[list[PairedState]]:
         for run in paired_runs(recipe.data):
             yield [replace(s, pairs=tuple(map(_swapped, s.pairs))) for s in only(chosen, run)]
 
-    return originals, Questions(recipe, swapped_runs)
+    questions = questions_for(recipe, swapped_runs, swapped=True)
+    judged = (pair for pair in read_jsonl(recipe.data.pairs, Pair) if pair.pair_id in labels)
+    calls = {pair: questions.call_for(pair) for pair in judged}
+    sample = set(sorted({*calls.values()}, key=lambda call: digest(recipe.seed, call))[:size])
+    chosen = {pair for pair, call in calls.items() if call in sample}
+    originals = {
+        pair.pair_id: Verdict(**labels[pair.pair_id].model_dump(exclude={"pair_id"}))
+        for pair in chosen
+    }
+    return originals, questions
+
+
+def _swap(questions: Questions, pair: Pair, original: Verdict, answer: TeacherAnswer) -> Swap:
+    verdicts = [original, questions.verdict(pair, answer)]
+    first, second = verdicts if questions.shows_a_first(pair) else map(_mirrored, verdicts)
+    return Swap(pair_id=pair.pair_id, original=first, swapped=second)
+
+
+def _mirrored(verdict: Verdict) -> Verdict:
+    scores = {"score_a": verdict.score_b, "score_b": verdict.score_a}
+    return verdict.model_copy(update={"winner": _MIRRORED[verdict.winner], **scores})
 
 
 def _swapped(pair: Pair) -> Pair:

@@ -4,12 +4,19 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, zip_longest
+from typing import cast
 
 from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
-from midharness.core.records import Pair
-from midharness.judging.pairing import PairedState
+from midharness.core.records import Pair, Verdict
+from midharness.judging.pairing import PairedState, distinct_valid
 from midharness.judging.prompts import Renderer
+from midharness.judging.state_scores import (
+    Scores,
+    listwise_instructions,
+    listwise_prompt,
+    scored_verdict,
+)
 from midharness.judging.verdicts import VERDICT_SCHEMA
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.templates import load_prompt_format
@@ -18,6 +25,7 @@ from midharness.teacher.calls import PaidCall, Question
 from midharness.teacher.requests import Requests
 
 PairedRuns = Callable[[], Iterable[list[PairedState]]]
+TeacherAnswer = Verdict | Scores
 
 
 class Questions:
@@ -48,11 +56,23 @@ class Questions:
         for run in self._runs() if chosen else ():
             if states := only(chosen, run):
                 turns = (self._questions(paired, self.renderer, chosen) for paired in states)
-                yield from self.requests.in_cache_order(turns, digest(states[0].pairs[0].run_id))
+                distinct = (list({q.key: q for q in turn}.values()) for turn in turns)
+                yield from self.requests.in_cache_order(distinct, digest(states[0].pairs[0].run_id))
+
+    def call_for(self, pair: Pair) -> str:
+        """The same for pairs that one call judges."""
+        return pair.pair_id
+
+    def shows_a_first(self, pair: Pair) -> bool:
+        return True
+
+    def verdict(self, pair: Pair, answer: TeacherAnswer) -> Verdict:
+        return cast("Verdict", answer)
 
     def _questions(
         self, paired: PairedState, renderer: Renderer, known_keys: Mapping[Pair, str]
     ) -> list[Question]:
+        """One for each pair."""
         context = renderer.context(paired.state)
         questions = []
         for pair in paired.pairs:
@@ -62,6 +82,58 @@ class Questions:
                 Question(known_keys.get(pair) or self.requests.key(prompt), about, prompt)
             )
         return questions
+
+
+class ListwiseQuestions(Questions):
+    """A step's pairs share one question, which shows every distinct candidate of the step."""
+
+    def __init__(self, recipe: Recipe, runs: PairedRuns, *, reverse: bool) -> None:
+        super().__init__(recipe, runs)
+        # A schema would have to name each label, and the cache misses whenever the schema changes.
+        settings = recipe.teacher.model_copy(update={"structured_output": False})
+        self.requests = Requests(settings, "listwise", {})
+        self._seed, self._reverse = recipe.seed, reverse
+        self._places: dict[Pair, tuple[int, int]] = {}
+        """Where each pair's two candidates are shown. Known once its key is."""
+
+    @property
+    def settings(self) -> dict[str, object]:
+        own = {"mode": "listwise", "seed": self._seed, "instructions": listwise_instructions()}
+        return super().settings | own
+
+    def call_for(self, pair: Pair) -> str:
+        return digest(pair.run_id, pair.step)
+
+    def shows_a_first(self, pair: Pair) -> bool:
+        a, b = self._places[pair]
+        return a < b
+
+    def verdict(self, pair: Pair, answer: TeacherAnswer) -> Verdict:
+        return scored_verdict(*(cast("Scores", answer)[place] for place in self._places[pair]))
+
+    def _questions(
+        self, paired: PairedState, renderer: Renderer, known_keys: Mapping[Pair, str]
+    ) -> list[Question]:
+        commands = sorted(
+            (paired.candidates[place] or "" for place in distinct_valid(paired.candidates)),
+            key=lambda command: digest(self._seed, "listwise", paired.state.state_id, command),
+            reverse=self._reverse,
+        )
+        shown_at = {command: place for place, command in enumerate(commands)}
+        for pair in paired.pairs:
+            a, b = paired.commands(pair)
+            self._places[pair] = shown_at[a], shown_at[b]
+        first, prompt = paired.pairs[0], listwise_prompt(renderer.context(paired.state), commands)
+        key = known_keys.get(first) or self.requests.key(prompt)
+        about = f"run {first.run_id}, step {first.step}"
+        return [Question(key, about, prompt, len(commands))] * len(paired.pairs)
+
+
+def questions_for(recipe: Recipe, runs: PairedRuns, *, swapped: bool = False) -> Questions:
+    """`swapped` says that `runs` gives each pair in the other order."""
+    if recipe.teacher.mode == "listwise":
+        return ListwiseQuestions(recipe, runs, reverse=swapped)
+    return Questions(recipe, runs)
 
 
 def only(chosen: Collection[Pair], states: Iterable[PairedState]) -> list[PairedState]:

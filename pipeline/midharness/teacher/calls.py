@@ -20,6 +20,8 @@ class Question:
     about: str
     """Tells a person what the prompt was made from, in words that `run_named_in` reads."""
     prompt: Prompt
+    candidates: int | None = None
+    """How many scores a listwise reply must hold."""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,8 @@ class Reservation(_Entry, frozen=True):
     """The batch file that carries it."""
     address: str | None = None
     """The server. The first release did not record it."""
+    candidates: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    """How many scores a listwise reply must hold."""
 
 
 class Settlement(_Entry, frozen=True):

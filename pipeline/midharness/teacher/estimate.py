@@ -13,6 +13,7 @@ from midharness.teacher.requests import Requests
 # Assumed until real usage is known.
 BYTES_PER_TOKEN = 3.0
 OUTPUT_TOKENS = 500
+LISTWISE_OUTPUT_TOKENS = 1_200
 MIN_CACHED_TOKENS = 1_024
 
 
@@ -38,7 +39,8 @@ class Quote:
 
 def estimate(first_calls: Iterable[PaidCall], requests: Requests, ledger: Ledger[Any]) -> Quote:
     settings, tariff = requests.settings, requests.tariff
-    tokens_per_byte, output = 1 / BYTES_PER_TOKEN, min(OUTPUT_TOKENS, settings.max_output_tokens)
+    assumed = LISTWISE_OUTPUT_TOKENS if requests.purpose == "listwise" else OUTPUT_TOKENS
+    tokens_per_byte, output = 1 / BYTES_PER_TOKEN, min(assumed, settings.max_output_tokens)
     tally = ledger.tallies[requests.purpose, settings.model, requests.effort]
     if tally.calls:
         tokens_per_byte = tally.usage.input / tally.input_bytes

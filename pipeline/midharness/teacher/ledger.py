@@ -10,6 +10,7 @@ from tempfile import TemporaryFile
 from typing import IO, Generic, TypeVar, cast
 
 from midharness.core.errors import DataError
+from midharness.judging.state_scores import parse_scores
 from midharness.judging.verdicts import InvalidReply
 from midharness.store.files import writing
 from midharness.store.journal import Journal
@@ -62,7 +63,10 @@ class Ledger(Generic[Answer]):
     """Reading needs no lock; writing needs `open_ledger`. Raw replies stay on disk."""
 
     def __init__(self, journal: Journal[Entry], parse: Callable[[str], Answer] | None) -> None:
-        """`parse` raises `InvalidReply` for a text that is no answer. Without it, none is held."""
+        """`parse` raises `InvalidReply` for a text that is no answer. Without it, none is held.
+
+        A listwise call's answer is its scores instead, since only the call says how many are due.
+        """
         self.path = journal.path
         self.sources: dict[str | None, Source[Answer]] = defaultdict(Source)
         """By address. None is for the first release's calls, until a server adopts them."""
@@ -171,14 +175,16 @@ class Ledger(Generic[Answer]):
             source.flagged_runs.add(run)
         is_open = isinstance(source.outcomes.get(key), Unusable | None)
         if is_held and is_open and isinstance(reply.meaning, str | Unusable):
-            source.outcomes[key] = outcome = self.outcome_of(reply.meaning)
+            source.outcomes[key] = outcome = self.outcome_of(reservation, reply.meaning)
             if usd and not isinstance(outcome, Unusable):
                 source.paid.add(key)
 
-    def outcome_of(self, meaning: str | Unusable) -> Answer | Unusable:
+    def outcome_of(self, call: Reservation, meaning: str | Unusable) -> Answer | Unusable:
         if isinstance(meaning, Unusable) or self._parse is None:
             return cast("Answer | Unusable", meaning)
         try:
+            if call.candidates:
+                return cast("Answer", parse_scores(meaning, call.candidates))
             return self._parse(meaning)
         except InvalidReply as error:
             return Unusable("invalid_reply", str(error))

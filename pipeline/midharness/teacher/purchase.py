@@ -71,6 +71,7 @@ class Purchase:
             usd=usd,
             shard=shard,
             address=requests.address,
+            candidates=call.question.candidates,
         )
         ledger.record(reservation)
         return reservation
@@ -92,7 +93,7 @@ class Purchase:
                 reply.meaning.advice,
             )
         elif isinstance(reply.meaning, str | Unusable):
-            self._count(self.ledger.outcome_of(reply.meaning), was_generated=status == 200)
+            self._count(self.ledger.outcome_of(call, reply.meaning), was_generated=status == 200)
         return reply
 
     def stop(self, cause: str, advice: str) -> None:

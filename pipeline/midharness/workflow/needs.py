@@ -6,6 +6,7 @@ from pathlib import Path
 from midharness.environments.interface import Environment
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.specs import Endpoint, GeneratorSpec, VerifierSpec
+from midharness.stages.judge import require_teachable_variants
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ def generator_needs(generator: GeneratorSpec, environment: Environment | None = 
 
 
 def teacher_needs(recipe: Recipe) -> list[Need]:
+    require_teachable_variants(recipe)
+    if recipe.teacher.kind == "given":
+        return []
     if recipe.teacher.kind == "execution":
         return generator_needs(recipe.generator_spec()) if recipe.teacher.rollouts else []
     return [Server(recipe.teacher_endpoint())]

@@ -20,7 +20,15 @@ def _read(value: dict[str, Any]) -> Recording:
     task_id = value.get("task_id")
     task_id = content_task_id(value.get("task")) if task_id in (None, "") else task_id
     run_id = value.get("run_id")
-    run_id = f"{task_id}__{digest(value.get('steps'))[:12]}" if run_id in (None, "") else run_id
+    if run_id in (None, ""):
+        run_id = f"{task_id}__{digest(_without_scores(value.get('steps')))[:12]}"
     ids = {"task_id": task_id, "run_id": run_id}
     ids = {key: str(name) if isinstance(name, int) else name for key, name in ids.items()}
     return Recording(Run.model_validate(value | ids), None, Counter())
+
+
+def _without_scores(steps: Any) -> Any:
+    """A run keeps its id when its scores are added or corrected."""
+    if isinstance(steps, dict):
+        return {key: field for key, field in steps.items() if key != "scores"}
+    return list(map(_without_scores, steps)) if isinstance(steps, list) else steps
