@@ -11,6 +11,7 @@ from midharness.core.errors import DataError
 from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
 from midharness.core.records import Judgment, Pair, Split, Variant, Winner
+from midharness.judging.implied_pairs import ImpliedPairs
 from midharness.judging.prompts import PromptFormat, Renderer
 from midharness.judging.variants.table import VARIANTS
 from midharness.masking.masker import MASKING
@@ -102,8 +103,11 @@ def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
     sides = Counter(split[task] for task in winners)
     if sides["analysis"] < round(recipe.balance.analysis_share * len(winners)):
         log.warning("Fewer tasks are held out than analysis_share asks: %s fixes them.", data.split)
+    implied = ImpliedPairs(judgments, task_of, recipe.balance.min_gap or 1)
+    bare = sum(not judgment.reasoning for judgment in current)
     counts = {
         "judgments": len(current),
+        **({"judgments_without_reasoning": bare} if bare else {}),
         **Counter(sorted(f"labels_from_{sources[p]}" for p in sources.keys() & task_of.keys())),
         "pairs_without_a_judgment": len(task_of) - len(current),
         "judgments_without_a_pair": len(judgments) - len(current),
@@ -113,7 +117,7 @@ def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
         "train_tasks": sides["train"],
         "analysis_tasks": sides["analysis"],
         **_write_corpora(
-            recipe, Renderer(prompt_format), {j.pair_id: j for j in clear}, kept, split
+            recipe, Renderer(prompt_format), {j.pair_id: j for j in clear}, kept, split, implied
         ),
     }
     write_json(data.prompt_format, prompt_format)
@@ -147,6 +151,7 @@ def _write_corpora(
     judged: Mapping[str, Judgment],
     kept: Set[str],
     split: Mapping[str, Split],
+    implied: ImpliedPairs,
 ) -> Counts:
     """`kept` are the pairs that balancing left."""
     counts = Counter({f"{variant}_{side}_rows": 0 for variant, side in CORPORA})
@@ -159,23 +164,30 @@ def _write_corpora(
         }
         bar = stack.enter_context(progress_bar("balance", len(judged)))
         for paired in (state for run in paired_runs(recipe.data) for state in run):
-            pairs = [pair for pair in paired.pairs if pair.pair_id in judged]
-            if not pairs:
+            own = [
+                (paired.commands(pair), judged[pair.pair_id])
+                for pair in paired.pairs
+                if pair.pair_id in judged
+            ]
+            labels = [*own, *implied.of(paired)]
+            if not labels:
                 continue
+            if more := len(labels) - len(own):
+                counts["pairs_implied_by_scores"] += more
             context, side = renderer.context(paired.state), split[paired.state.task_id]
-            commands = {command for pair in pairs for command in paired.commands(pair)}
+            commands = {command for pair, _ in labels for command in pair}
             counts.update(
                 states_with_steps_omitted=int(context.omitted_steps > 0),
                 states_with_text_shortened=int(context.shortened_texts > 0),
                 states_with_credentials_masked=int(bool(context.masker.learn(*commands).known)),
             )
-            for pair in pairs:
-                judgment = judged[pair.pair_id]
+            for pair, judgment in labels:
                 for variant, form in VARIANTS.items():
-                    is_wanted = form.scores_alone or pair.pair_id in kept
-                    if is_wanted and (form.learns_ties or judgment.winner != "TIE"):
-                        row = form.row(renderer, context, paired.commands(pair), judgment)
+                    is_wanted = form.scores_alone or judgment.pair_id in kept
+                    is_taught = judgment.reasoning or not form.writes
+                    if is_wanted and is_taught and (form.learns_ties or judgment.winner != "TIE"):
+                        row = form.row(renderer, context, pair, judgment)
                         writers[variant, side].add(paired.state, judgment, row)
                         counts[f"{variant}_{side}_rows"] += 1
-            bar.advance(len(pairs))
+            bar.advance(len(own))
     return counts

@@ -17,6 +17,10 @@ TERMS = (
     "teacher's terms, and the licences of the tasks and runs, before you share this corpus or an "
     "adapter trained on it."
 )
+FROM_SCORES = (
+    "A pair's winner is its higher score. Such labels give no `reasoning` rows, and the `score` "
+    "rows also hold the pairs that a state's scores imply."
+)
 MIXING = (
     "Two sources are mixed. Where branching sees a difference, its winner stands: with the "
     "teacher's reasoning and scores if the teacher named the same winner (`labels from both`), and "
@@ -126,13 +130,19 @@ def _provenance(settings: Mapping[str, Any] | None, rows: str, is_corrected: boo
             f"and was scored by its task's checks, with {settings['rollouts']} rollouts of "
             f"`{settings['model']}` to finish longer tasks."
         )
+    if settings["kind"] == "given":
+        return (
+            f"{rows} rest on scores that were given by the user with the runs. No teacher was "
+            f"asked, and midharness does not know how the scores were made. {FROM_SCORES}"
+        )
     teacher = settings["teacher"]
+    listwise = f" It scored each state's candidates in one call. {FROM_SCORES}"
     effort = f" at {teacher['effort']} reasoning effort" if teacher["effort"] else ""
     unchecked = "" if is_corrected else " and no person checked its verdicts"
     return (
         f"{rows} are model-labelled, by `{teacher['model']}`{effort}. The teacher ran no "
         f"command{unchecked}, so agreeing with it is not being right."
-    )
+    ) + (listwise if settings.get("mode") == "listwise" else "")
 
 
 def _gold_provenance(settings: Mapping[str, Any] | None) -> str:
