@@ -1,6 +1,6 @@
-"""The simulated bill of `midharness judge`, beside a plain client's for the same prompts.
+"""The simulated bill of `midharness judge`, beside a plain pairwise client's for the same pairs.
 
-python -m benchmarks.teacher_bill [--model NAME] [--bytes-per-token 4]
+python -m benchmarks.teacher_bill [--model NAME] [--bytes-per-token 4] [--listwise]
 """
 
 import argparse
@@ -57,13 +57,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=TEACHERS, default="gpt-5.6-sol")
     parser.add_argument("--bytes-per-token", type=float, help=f"instead of {TOKENIZER}'s count")
+    parser.add_argument("--listwise", action="store_true", help="one call a state, on our side")
+    parser.add_argument("--listwise-output", type=int, default=1_200, help="tokens a call")
     options = parser.parse_args()
     runs, count = real_runs(), token_counter(options.bytes_per_token)
     kind, settings = TEACHERS[options.model]
-    bills = {}
+    bills, sections = {}, {"train": {"variants": ["score"]}}
+    if options.listwise:
+        settings = {**settings, "mode": "listwise"}
+    replies = {"output_tokens": options.listwise_output} if options.listwise else {}
     for own in [{"api": "batch"}, {}] if kind is TeacherServer else [{}]:
-        with TemporaryDirectory() as folder, kind(count_tokens=count) as server:
-            recipe = recipe_for(folder, server.url, model=options.model, **settings, **own)
+        with TemporaryDirectory() as folder, kind(count_tokens=count, **replies) as server:
+            recipe = recipe_for(
+                folder, server.url, sections=sections, model=options.model, **settings, **own
+            )
             expected, counts = estimate_judging(paired(recipe, runs)), judge(recipe).counts
             prompts = list(plain_messages(recipe))
         api = Requests(recipe.teacher, "pairwise", {}).api
@@ -86,8 +93,9 @@ def main() -> None:
     size = sum(len(message["content"].encode()) for prompt in prompts for message in prompt)
     tokens = sum(count(message["content"]) for prompt in prompts for message in prompt)
     print(
-        f"{calls:,} calls, {size / tokens:.2f} bytes a token. Mean input tokens: "
-        f"{server.tokens['input'] / calls:,.0f} ours, {plain.tokens['input'] / calls:,.0f} plain."
+        f"{calls:,} pairs in {server.calls:,} calls, {size / tokens:.2f} bytes a token. Mean input "
+        f"tokens: {server.tokens['input'] / server.calls:,.0f} ours, "
+        f"{plain.tokens['input'] / calls:,.0f} plain."
     )
     print(f"{'Simulated':<34}{'USD':>8}{f'for {PAPER_CALLS:,}':>13}{'ratio':>8}")
     for name, bill in bills.items():

@@ -83,10 +83,27 @@ def verdict(winner, a, b):
 
 def fair_verdict(prompt):
     """Each candidate's score comes from its own text, whichever place it is shown in."""
+    if '"B": <integer>, ...}' in prompt:
+        return fair_scores(prompt)
     found = _CANDIDATES.match(prompt)
     texts = found.groups() if found else (prompt, prompt[::-1])
-    a, b = (hashlib.sha256(text.strip().encode()).digest()[0] % 10 + 1 for text in texts)
+    a, b = map(fair_score, texts)
     return verdict("A" if a > b else "B" if b > a else "TIE", a, b)
+
+
+def listed(prompt):
+    """A listwise prompt's candidates, by label."""
+    found = re.finditer(r"(?ms)^# Candidate ([A-Z]+)\n(`{3,})\n(.*?)\n\2$", prompt)
+    return {match[1]: match[3] for match in found}
+
+
+def fair_score(command):
+    return hashlib.sha256(command.strip().encode()).digest()[0] % 10 + 1
+
+
+def fair_scores(prompt):
+    scores = {label: fair_score(command) for label, command in listed(prompt).items()}
+    return json.dumps({"reasoning": "Some of these help more than others.", "scores": scores})
 
 
 def count_by_bytes(text):
