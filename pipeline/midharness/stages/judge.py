@@ -1,5 +1,6 @@
 """judge: have the teacher label every pair."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -34,6 +35,8 @@ from midharness.teacher.ledger import Ledger, open_ledger, read_ledger
 from midharness.teacher.prices import BilledTokens
 from midharness.teacher.purchase import MIN_VALID_SHARE
 from midharness.teacher.replies import Unusable
+
+log = logging.getLogger(__name__)
 
 Labelled = dict[str, Judgment | Failure]
 
@@ -93,6 +96,8 @@ def judge(
         {"openai": ask_teacher, "execution": execute, "given": read_given}[kind],
         redo=_why_unfinished(stage, retry_failed) or choice,
     )
+    if result.seconds is not None and not recipe.teacher.gives_reasoning:
+        log.info("These labels are scores alone, so the reasoning variant is left out.")
     if halts:
         raise halts[0]
     _require_success(recipe.data, result.counts, partial_run=limit is not None or retry_failed)
