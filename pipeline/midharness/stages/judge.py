@@ -11,7 +11,7 @@ from midharness.core.errors import ModelError, RecipeError
 from midharness.core.records import Failure, Judgment, Pair, Verdict
 from midharness.environments.embedded.families import TASKS_VERSION
 from midharness.judging.variants.table import VARIANTS
-from midharness.judging.verdicts import REASONING_WORDS, parse_verdict
+from midharness.judging.verdicts import REASONING_WORDS
 from midharness.llm.sources import sampling_identity
 from midharness.recipe.recipe import Recipe
 from midharness.stages.judge_given import check_scores, given_labels
@@ -19,6 +19,7 @@ from midharness.stages.judge_questions import (
     Questions,
     TeacherAnswer,
     only,
+    parse_answer,
     questions_for,
     spread_over_tasks,
 )
@@ -62,8 +63,7 @@ def judge(
 
     def ask_teacher() -> Counts:
         questions = _questions(recipe)
-        ledger: Ledger[TeacherAnswer]
-        with open_ledger(data.ledger, parse_verdict) as ledger:
+        with open_ledger(data.ledger, parse_answer) as ledger:
             answers = Answers(questions, ledger)
             file.start_tracking(partial(_teachers_own, questions, answers, file))
             calls_before = _calls(ledger)
@@ -118,7 +118,7 @@ def estimate_judging(
         pairs, labels = read_jsonl(recipe.data.pairs, Pair), _executed_before(recipe.data, stage)
         chosen = _to_execute(recipe, pairs, labels, limit, retry_failed)
         return Quote("the execution teacher", calls=len(chosen))
-    ledger: Ledger[TeacherAnswer] = read_ledger(recipe.data.ledger, parse_verdict)
+    ledger = read_ledger(recipe.data.ledger, parse_answer)
     questions, file = _questions(recipe), judgments_file(recipe.data)
     answers = Answers(questions, ledger, dry_run=True)
     corrected = file.corrections(partial(_teachers_own, questions, answers, file))

@@ -7,11 +7,16 @@ from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.ids import digest
 from midharness.core.records import Pair, Record, Verdict, Winner
 from midharness.judging.pairing import PairedState
-from midharness.judging.verdicts import parse_verdict
 from midharness.recipe.recipe import Recipe
 from midharness.stages.dataset_card import refresh_card
 from midharness.stages.judge import judge_stage, judgments_file, spending
-from midharness.stages.judge_questions import Questions, TeacherAnswer, only, questions_for
+from midharness.stages.judge_questions import (
+    Questions,
+    TeacherAnswer,
+    only,
+    parse_answer,
+    questions_for,
+)
 from midharness.stages.pairs import paired_runs
 from midharness.stages.teacher_address import adopt_record
 from midharness.store.files import read_jsonl, write_jsonl
@@ -19,7 +24,7 @@ from midharness.store.stage import Counts, Stage, StageResult
 from midharness.teacher.answers import Answers
 from midharness.teacher.buying import Confirm
 from midharness.teacher.estimate import Quote
-from midharness.teacher.ledger import Ledger, open_ledger, read_ledger
+from midharness.teacher.ledger import open_ledger, read_ledger
 from midharness.teacher.replies import Unusable
 
 _MIRRORED: dict[Winner, Winner] = {"A": "B", "B": "A", "TIE": "TIE"}
@@ -44,8 +49,7 @@ def audit_swaps(
 
     def work() -> Counts:
         originals, questions = _sample(recipe, size)
-        ledger: Ledger[TeacherAnswer]
-        with open_ledger(recipe.data.ledger, parse_verdict) as ledger:
+        with open_ledger(recipe.data.ledger, parse_answer) as ledger:
             answers = Answers(questions, ledger)
             answers.buy(confirm, abandon_batches=abandon_batches)
         if pending := len(answers.unanswered()):
@@ -75,7 +79,7 @@ def audit_swaps(
 
 def estimate_audit(recipe: Recipe, size: int) -> Quote:
     _judged(recipe)
-    questions, ledger = _sample(recipe, size)[1], read_ledger(recipe.data.ledger, parse_verdict)
+    questions, ledger = _sample(recipe, size)[1], read_ledger(recipe.data.ledger, parse_answer)
     return Answers(questions, ledger, dry_run=True).estimate()
 
 

@@ -17,7 +17,7 @@ from midharness.judging.state_scores import (
     listwise_prompt,
     scored_verdict,
 )
-from midharness.judging.verdicts import VERDICT_SCHEMA
+from midharness.judging.verdicts import VERDICT_SCHEMA, parse_verdict
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.templates import load_prompt_format
 from midharness.store.seen_keys import require_seen_keys
@@ -26,6 +26,8 @@ from midharness.teacher.requests import Requests
 
 PairedRuns = Callable[[], Iterable[list[PairedState]]]
 TeacherAnswer = Verdict | Scores
+parse_answer: Callable[[str], TeacherAnswer] = parse_verdict
+"""For a ledger, which reads listwise replies by itself."""
 
 
 class Questions:
