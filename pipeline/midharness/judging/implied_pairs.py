@@ -39,6 +39,4 @@ class ImpliedPairs:
                 scores = label.score_a, label.score_b
                 for command, score in zip(paired.commands(pair), scores, strict=True):
                     found[command].add(None if label.reasoning else score)
-        return {
-            c: score for c, given in found.items() if len(given) == 1 and (score := given.pop())
-        }
+        return {c: only for c, given in found.items() if len(given) == 1 and (only := given.pop())}
