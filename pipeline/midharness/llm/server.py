@@ -4,12 +4,12 @@ import asyncio
 import json
 import math
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
 import httpx2
-from openai import APIError, APIStatusError, AsyncOpenAI
+from openai import AsyncOpenAI
 
 from midharness.core.api_keys import error_without_keys
 from midharness.core.concurrency import bounded_map
@@ -19,12 +19,13 @@ from midharness.judging.calls import Usage
 from midharness.judging.verdicts import InvalidReply, preference_for_a
 from midharness.llm.client import open_client
 from midharness.llm.model import TOO_LONG_SIGNS, TOP_TOKENS, PromptTooLong, Request, Sample
+from midharness.llm.sending import Sender
 from midharness.recipe.specs import Endpoint
 
 Body = dict[str, Any]
 """A request or a completion, as JSON."""
 
-_QUOTED_CHARS = 500
+QUOTED_CHARS = 500
 _NAMES_N = re.compile(r"(?<![\w\\-])n(?:_cmpl)?(?![\w-])")
 
 
@@ -41,6 +42,7 @@ class ServerModel:
         self, client: AsyncOpenAI, name: str, *, role: str = "generator", concurrency: int = 1_000
     ) -> None:
         self._client, self.name, self._role = client, name, role
+        self._sender = Sender(client)
         self._slots = asyncio.Semaphore(concurrency)
         self._most_choices: int | None = None
         self.address = client.base_url.copy_with(userinfo=b"", query=None)
@@ -94,24 +96,40 @@ class ServerModel:
             self._most_choices = 1
         return found
 
-    async def post(self, body: Body, *, stream: bool = False) -> httpx2.Response:
-        """One Chat Completions request. A streamed response is the caller's to close."""
+    async def post(self, body: Body) -> httpx2.Response:
+        """One Chat Completions request."""
+        return await self._send("/chat/completions", json.dumps(body).encode(), {}, body["model"])
+
+    async def _send(
+        self,
+        path: str,
+        content: bytes | None,
+        headers: Mapping[str, str],
+        model: str,
+        *,
+        stream: bool = False,
+    ) -> httpx2.Response:
+        """A streamed response is the caller's to close."""
         try:
             async with self._slots:
-                return await self._client.post(
-                    "/chat/completions", body=body, cast_to=httpx2.Response, stream=stream
-                )
-        except APIStatusError as error:
-            text = error_without_keys(error.response.text)
-            message = self._failed(f"{error.status_code} {text[:_QUOTED_CHARS]}", body)
-            raise Refused(message, error.response, text) from None
-        except APIError as error:
-            raise ModelError(self._failed(error.message, body)) from None
+                response = await self._sender.send(path, content, headers, stream=stream)
+        except httpx2.TimeoutException:
+            raise ModelError(self._failed("Request timed out", model)) from None
+        except httpx2.HTTPError:
+            raise ModelError(self._failed("Connection error", model)) from None
+        if not response.is_success:
+            raise self._refused(response, model)
+        return response
 
-    def _failed(self, cause: str, body: Body) -> str:
+    def _refused(self, response: httpx2.Response, model: str) -> Refused:
+        text = error_without_keys(response.text)
+        message = self._failed(f"{response.status_code} {text[:QUOTED_CHARS]}", model)
+        return Refused(message, response, text)
+
+    def _failed(self, cause: str, model: str) -> str:
         return (
             f"The {self._role} at {self.address} failed: {cause.strip().rstrip('.')}. "
-            f"Check that it is up and serves {body['model']}, then try again."
+            f"Check that it is up and serves {model}, then try again."
         )
 
     async def _complete(self, body: Body, places: Sequence[int]) -> Body:

@@ -7,20 +7,18 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import httpx2
-from openai import APIError, APIStatusError
 
 from midharness.core.api_keys import error_without_keys
 from midharness.core.errors import ModelError
 from midharness.llm.client import open_client
 from midharness.llm.local import LocalModel
-from midharness.llm.server import Body, Refused, ServerModel
+from midharness.llm.server import QUOTED_CHARS, Body, Refused, ServerModel
 from midharness.recipe.specs import GeneratorSpec
 from midharness.serve.in_process import in_process_client
 from midharness.serve.protocols.interface import MALFORMED, AgentRequest
 from midharness.serve.wire import Rejected, status_meant_by
 
 GENERATOR_SECONDS = 3_600
-_QUOTED_CHARS = 500
 _ERROR_FIELD = re.compile(rb'"error"\s*:\s*[{"]|"(?:object|type)"\s*:\s*"error"')
 _DATA = re.compile(rb"(?m)^data:(.*)")
 _EVENT_END = re.compile(rb"(?s:.*)\n\r?\n")
@@ -78,8 +76,8 @@ class Upstream(ServerModel):
         finally:
             await response.aclose()
 
-    async def post(self, body: Body, *, stream: bool = False) -> httpx2.Response:
-        response = await super().post(body, stream=stream)
+    async def post(self, body: Body) -> httpx2.Response:
+        response = await super().post(body)
         self._raise_hidden_error(response)
         return response
 
@@ -87,27 +85,16 @@ class Upstream(ServerModel):
         self, request: AgentRequest, content: bytes | None, path: str = "", *, stream: bool = False
     ) -> httpx2.Response:
         """A POST, or without `content` a GET. A streamed response is the caller's to close."""
-        path, client = path or request.path, self._client
-        headers = request.upstream_headers(client.api_key)
+        path, headers = path or request.path, request.upstream_headers(self._client.api_key)
         try:
-            if content is None:
-                return await client.get(path, cast_to=httpx2.Response, options={"headers": headers})
-            return await client.post(
-                path,
-                content=content,
-                cast_to=httpx2.Response,
-                options={"headers": headers},
-                stream=stream,
-            )
-        except APIStatusError as error:
-            refused = self._refused(error.response)
-        except APIError as error:
-            raise self._broken(error.message) from None
+            return await self._send(path, content, headers, self.name, stream=stream)
+        except Refused as error:
+            refused = error
         if refused.status in (404, 405, 501) and not re.search("(?i)model|resp_", refused.body):
             raise Rejected(
                 404,
                 f"The generator at {self.address} does not serve {path}, of the {request.name} "
-                f"API: {refused.status} {refused.body[:_QUOTED_CHARS]}. The proxy does not "
+                f"API: {refused.status} {refused.body[:QUOTED_CHARS]}. The proxy does not "
                 "translate between protocols. Use a server that has it, such as vLLM.",
             )
         raise refused
@@ -130,7 +117,7 @@ class Upstream(ServerModel):
         if body := _error_in(response.content):
             status, headers = status_meant_by(body), response.headers.copy()
             headers.pop("content-encoding", None)
-            raise self._refused(httpx2.Response(status, headers=headers, text=body))
+            raise self._refused(httpx2.Response(status, headers=headers, text=body), self.name)
 
     async def _events(self, response: httpx2.Response, on_error: OnError) -> AsyncIterator[bytes]:
         """Only whole events, so that an error can still follow if the stream breaks."""
@@ -142,17 +129,12 @@ class Upstream(ServerModel):
                 events, held = bytes(held[: whole.end()]), held[whole.end() :]
                 for error in filter(None, map(_error_in, _DATA.findall(events))):
                     events = error_without_keys(events.decode(errors="replace")).encode()
-                    on_error(self._broken(error_without_keys(error)[:_QUOTED_CHARS]))
+                    on_error(self._broken(error_without_keys(error)[:QUOTED_CHARS]))
                 yield events
         yield bytes(held)
 
-    def _refused(self, response: httpx2.Response) -> Refused:
-        text = error_without_keys(response.text)
-        cause = self._broken(f"{response.status_code} {text[:_QUOTED_CHARS]}")
-        return Refused(str(cause), response, text)
-
     def _broken(self, cause: str) -> ModelError:
-        return ModelError(self._failed(cause, {"model": self.name}))
+        return ModelError(self._failed(cause, self.name))
 
 
 def unreadable(request: AgentRequest) -> ModelError:

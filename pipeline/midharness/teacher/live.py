@@ -5,16 +5,16 @@ import logging
 import random
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from importlib import import_module
 from typing import Any
 
 import httpx2
 from pydantic_core import to_json
 
+from midharness.llm.sending import retry_after
 from midharness.recipe.teacher_settings import Teacher
 from midharness.teacher.apis import APIS
 from midharness.teacher.calls import PaidCall
@@ -167,7 +167,7 @@ class Live:
         except self._sdk.APIStatusError as error:
             status, headers = error.status_code, error.response.headers
             timed_out = status in _TIMEOUT_STATUSES
-            return _Exchange(status, error.response.text, timed_out, _retry_after(headers))
+            return _Exchange(status, error.response.text, timed_out, retry_after(headers))
         except self._sdk.APIConnectionError as error:
             cause = error.__cause__ or error
             sent = not isinstance(cause, _NEVER_SENT)
@@ -195,14 +195,3 @@ class Live:
 async def pause(seconds: float, cut_short: asyncio.Event) -> None:
     with suppress(TimeoutError):
         await asyncio.wait_for(cut_short.wait(), seconds)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    """In seconds. The header may give milliseconds, seconds or a date."""
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after-ms"]) / 1000)
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after"]))
-    with suppress(KeyError, ValueError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return 0.0
