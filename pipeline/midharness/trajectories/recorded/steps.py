@@ -16,6 +16,7 @@ from midharness.llm.model import Message
 from midharness.store.journal import Journal
 from midharness.trajectories.actions import ActionFormat, recorded_action
 from midharness.trajectories.conversation import ChatMessage
+from midharness.trajectories.tool_calls import uses_in
 
 JOURNAL = "steps.jsonl"
 
@@ -89,4 +90,14 @@ def same_action(a: Message, b: Message, action_format: ActionFormat) -> bool:
     first, second = as_history(a), as_history(b)
     ids = [[call["id"] for call in m.get("tool_calls") or ()] for m in (first, second)]
     same_command = recorded_action(first, action_format) == recorded_action(second, action_format)
-    return b.get("role") == "assistant" and same_command and ids[0] == ids[1]
+    is_same = same_command or _only_adds_arguments(first, second)
+    return b.get("role") == "assistant" and is_same and ids[0] == ids[1]
+
+
+def _only_adds_arguments(reply: Message, sent_back: Message) -> bool:
+    """Claude Code fills in a tool's defaults, such as `replace_all: false`."""
+    made, kept = uses_in(reply), uses_in(sent_back)
+    return len(made) == len(kept) > 0 and all(
+        a.is_readable and a.tool == b.tool and a.arguments.items() <= b.arguments.items()
+        for a, b in zip(made, kept, strict=True)
+    )
