@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
+from midharness.prefix.device import on_device
 from midharness.prefix.tree import Tree
 
 # Larger blocks spend more on keys that most of their queries may not see, smaller ones on calls.
@@ -28,7 +29,7 @@ def query_blocks(tree: Tree, past: int, like: Tensor) -> list[QueryBlock]:
     size = len(tree.tokens)
     ends = np.concatenate([np.full(past, size), tree.subtree_ends])
     places = np.arange(-past, size)
-    jumps = np.append(np.flatnonzero(tree.parents != np.arange(size) - 1), size)
+    jumps = np.append(tree.branch_starts(), size)
     blocks, start = [], 0
     while start < size:
         unbranched = int(jumps[jumps > start][0])
@@ -40,11 +41,11 @@ def query_blocks(tree: Tree, past: int, like: Tensor) -> list[QueryBlock]:
         if not causal:
             seen_by_all = np.count_nonzero((places[keys] < start) & (ends[keys] >= stop))
             last = keys[seen_by_all:]
-            first, end = torch.from_numpy(np.stack([places[last], ends[last]])).to(like.device)
+            first, end = on_device([places[last], ends[last]], like.device)
             queries = torch.arange(start, stop, device=like.device)[:, None]
             hidden = (queries < first) | (queries >= end)
             bias = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        blocks.append(QueryBlock(slice(start, stop), torch.from_numpy(keys).to(like.device), bias))
+        blocks.append(QueryBlock(slice(start, stop), on_device(keys, like.device), bias))
         start = stop
     return blocks
 

@@ -1,5 +1,7 @@
 """Gated DeltaNet over a tree: each branch continues from its parent's convolution and state."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,19 +10,46 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 
+from midharness.prefix.device import on_device
 from midharness.prefix.tree import Indices, Tree
 
 CHUNK_TOKENS = 64
 
 
 class DeltaInputs(NamedTuple):
-    """Each is [tokens, value heads, ...], with queries and keys already normalised."""
+    """Each is [tokens, heads, ...], as the model made it.
+
+    Queries and keys are not yet normalised, and each of their heads serves several value heads.
+    """
 
     query: Tensor
     key: Tensor
     value: Tensor
     log_decay: Tensor
     strength: Tensor
+
+    def blank_state(self) -> Tensor:
+        """[1, value heads, key width, value width]."""
+        _, heads, width = self.value.shape
+        return self.value.new_zeros(1, heads, self.key.shape[-1], width, dtype=torch.float32)
+
+
+def _prepared(inputs: DeltaInputs) -> list[Tensor]:
+    """In float32, with a normalised query and key for every value head."""
+    query, key, *rest = (tensor.float() for tensor in inputs)
+    group = inputs.value.shape[1] // key.shape[1]
+
+    def unit_heads(vectors: Tensor, scale: float) -> Tensor:
+        vectors = vectors * ((vectors.square().sum(-1, keepdim=True) + 1e-6).rsqrt() * scale)
+        return vectors[:, :, None].expand(-1, -1, group, -1).flatten(1, 2)
+
+    return [unit_heads(query, query.shape[-1] ** -0.5), unit_heads(key, 1.0), *rest]
+
+
+@contextmanager
+def _without_autocast() -> Iterator[None]:
+    with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+        yield
 
 
 def lookback(tree: Tree, tokens: Indices, reach: int) -> Indices:
@@ -44,13 +73,11 @@ class Windows:
 
 
 def windows(tree: Tree, reach: int, device: torch.device) -> Windows:
-    places = np.arange(len(tree.tokens))
-    is_start = (tree.parents != places - 1) | (places == 0)
-    starts = np.flatnonzero(is_start)
+    places, starts = np.arange(len(tree.tokens)), tree.branch_starts()
     ancestors = lookback(tree, tree.parents[starts], reach)
     spread = np.insert(places + reach, np.repeat(starts, reach), ancestors.ravel())
-    collect = places + reach * (np.cumsum(is_start) - 1)
-    return Windows(torch.from_numpy(spread).to(device), torch.from_numpy(collect).to(device))
+    collect = places + reach * (np.searchsorted(starts, places, side="right") - 1)
+    return Windows(on_device(spread, device), on_device(collect, device))
 
 
 def convolve(layout: Windows, inputs: Tensor, weight: Tensor) -> Tensor:
@@ -80,12 +107,13 @@ def chunks(tree: Tree, device: torch.device) -> Chunks:
     ]
     slots = np.concatenate([span - span[0] + n * CHUNK_TOKENS for n, span in enumerate(spans)])
     return Chunks(
-        torch.from_numpy(slots).to(device),
+        on_device(slots, device),
         last_tokens=[int(span[-1]) for span in spans],
         parents=[int(tree.parents[span[0]]) for span in spans],
     )
 
 
+@_without_autocast()
 def recur(layout: Chunks, inputs: DeltaInputs, initial: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
     """The chunked gated delta rule (Yang et al., arXiv:2412.06464, section 3), in float32.
 
@@ -99,7 +127,7 @@ def recur(layout: Chunks, inputs: DeltaInputs, initial: Tensor) -> tuple[Tensor,
         padded.index_copy_(0, layout.slots, tensor)
         return padded.view(count, CHUNK_TOKENS, *tensor.shape[1:]).transpose(1, 2).contiguous()
 
-    query, key, value, log_decay, strength = map(chunked, inputs)
+    query, key, value, log_decay, strength = map(chunked, _prepared(inputs))
     elapsed = log_decay.cumsum(-1)[..., None]
     since_start, until_end = elapsed.exp(), (elapsed[..., -1:, :] - elapsed).exp()
     future = query.new_full((CHUNK_TOKENS, CHUNK_TOKENS), -torch.inf).triu(1)
@@ -126,9 +154,11 @@ def recur(layout: Chunks, inputs: DeltaInputs, initial: Tensor) -> tuple[Tensor,
     return output.transpose(1, 2).flatten(0, 1).index_select(0, layout.slots), states
 
 
+@_without_autocast()
 def recur_once(inputs: DeltaInputs, states: Tensor) -> tuple[Tensor, Tensor]:
     """One more token for each of `states`."""
-    query, key, value = (tensor[..., None, :] for tensor in inputs[:3])
-    states = states * inputs.log_decay.exp()[..., None, None]
-    states += key.mT * ((value - key @ states) * inputs.strength[..., None, None])
+    *vectors, log_decay, strength = _prepared(inputs)
+    query, key, value = (tensor[..., None, :] for tensor in vectors)
+    states = states * log_decay.exp()[..., None, None]
+    states += key.mT * ((value - key @ states) * strength[..., None, None])
     return (query @ states).squeeze(-2), states

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
-from midharness.prefix.deltanet import DeltaInputs
-from midharness.prefix.tree import Tree
+from midharness.prefix.deltanet import CHUNK_TOKENS, DeltaInputs
+from midharness.prefix.device import on_device
+from midharness.prefix.tree import Segment, Tree
 
 TILE = 128
 
@@ -20,8 +21,7 @@ TILE = 128
 def block_mask(tree: Tree, device: torch.device) -> BlockMask:
     """Built tile by tile, since a mask of every pair of tokens would not fit in memory."""
     size = len(tree.tokens)
-    padded = np.pad(tree.subtree_ends, (0, -size % TILE))
-    ends = torch.from_numpy(padded).to(device)
+    ends = on_device(np.pad(tree.subtree_ends, (0, -size % TILE)), device)
     by_tile = ends.view(-1, TILE)
     keys = torch.arange(len(by_tile), device=device)
     queries = keys[:, None]
@@ -41,7 +41,11 @@ def block_mask(tree: Tree, device: torch.device) -> BlockMask:
 
 
 def attend(mask: BlockMask, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    heads_first = (tensor.transpose(0, 1)[None] for tensor in (query, key, value))
+    # Copies, since other strides or a view would compile another kernel than the checked one.
+    heads_first = (
+        tensor.transpose(0, 1)[None].clone(memory_format=torch.contiguous_format)
+        for tensor in (query, key, value)
+    )
     output: Tensor = flex_kernel()(*heads_first, block_mask=mask, scale=scale, enable_gqa=True)
     return output[0].transpose(0, 1)
 
@@ -50,52 +54,71 @@ def attend(mask: BlockMask, query: Tensor, key: Tensor, value: Tensor, scale: fl
 class Level:
     """The segments at one depth of the tree. They run in one call, however many there are."""
 
-    tokens: Tensor
+    size: int
     boundaries: Tensor
+    chunks: Tensor
+    """Each chunk's segment, and its place in that. Else the kernel waits for the GPU to say."""
     parents: Tensor
     """Each segment's parent, by its place in the level above."""
 
 
-def levels(tree: Tree, device: torch.device) -> list[Level]:
-    found: list[list[tuple[range, int]]] = []
+@dataclass(frozen=True)
+class Levels:
+    levels: list[Level]
+    spread: Tensor
+    """The tokens, level by level."""
+    collect: Tensor
+    """Each token's place in `spread`."""
+
+
+def levels(tree: Tree, device: torch.device) -> Levels:
+    found: list[list[tuple[Segment, int]]] = []
     places = {-1: (-1, 0)}
-    for start, stop in tree.segments():
-        above, parent = places[int(tree.parents[start])]
+    for segment in tree.segments():
+        above, parent = places[int(tree.parents[segment.start])]
         if above + 1 == len(found):
             found.append([])
-        places[stop - 1] = above + 1, len(found[above + 1])
-        found[above + 1].append((range(start, stop), parent))
-    return [
-        Level(
-            torch.from_numpy(np.concatenate([span for span, _ in level])).to(device),
-            torch.from_numpy(np.cumsum([0, *(len(span) for span, _ in level)])).to(device),
-            torch.tensor([parent for _, parent in level], device=device),
-        )
-        for level in found
-    ]
+        places[segment.stop - 1] = above + 1, len(found[above + 1])
+        found[above + 1].append((segment, parent))
+
+    def level(members: list[tuple[Segment, int]]) -> Level:
+        sizes = [stop - start for (start, stop), _ in members]
+        chunks = [
+            (n, at // CHUNK_TOKENS)
+            for n, size in enumerate(sizes)
+            for at in range(0, size, CHUNK_TOKENS)
+        ]
+        indices = np.cumsum([0, *sizes]), chunks, [parent for _, parent in members]
+        return Level(sum(sizes), *(on_device(each, device) for each in indices))
+
+    spread = np.concatenate([np.arange(*segment) for members in found for segment, _ in members])
+    return Levels(
+        list(map(level, found)), on_device(spread, device), on_device(spread.argsort(), device)
+    )
 
 
-def recur(layout: list[Level], inputs: DeltaInputs, initial: Tensor) -> Tensor:
-    vectors = [tensor.bfloat16() for tensor in (inputs.query, inputs.key, inputs.value)]
+def recur(layout: Levels, inputs: DeltaInputs, initial: Tensor) -> Tensor:
+    """The kernel normalises and groups the heads itself, so nothing is copied to float32."""
+    sizes = [level.size for level in layout.levels]
+    # Gathering level by level would give each level a gradient as large as the whole tree.
+    by_level = (tensor.index_select(0, layout.spread)[None].split(sizes, 1) for tensor in inputs)
     states, outputs = initial[None], []
-    for level in layout:
-        query, key, value, log_decay, strength = (
-            tensor.index_select(0, level.tokens)[None]
-            for tensor in (*vectors, inputs.log_decay, inputs.strength.bfloat16())
-        )
+    for level, query, key, value, log_decay, strength in zip(layout.levels, *by_level, strict=True):
         output, states = delta_kernel()(
             query,
             key,
             value,
             g=log_decay,
             beta=strength,
-            scale=1.0,
             initial_state=states.index_select(0, level.parents),
             output_final_state=True,
+            use_qk_l2norm_in_kernel=True,
             cu_seqlens=level.boundaries,
+            chunk_indices=level.chunks,
+            chunk_size=CHUNK_TOKENS,
         )
-        outputs.append(output[0])
-    return torch.cat(outputs).index_select(0, torch.cat([lv.tokens for lv in layout]).argsort())
+        outputs.append(output)
+    return torch.cat(outputs, 1).squeeze(0).index_select(0, layout.collect)
 
 
 @cache

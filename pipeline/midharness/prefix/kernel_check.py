@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from packaging.version import Version
 from torch import Tensor
-from torch.nn.functional import normalize
 from transformers import PreTrainedConfig
 
 from midharness.prefix.deltanet import DeltaInputs
 from midharness.prefix.layout import Kernels, TreeLayout
-from midharness.prefix.tree import build_tree
+from midharness.prefix.tree import Tree, build_tree
 
 log = logging.getLogger(__name__)
 
@@ -31,26 +30,30 @@ def choose_kernels(config: PreTrainedConfig, device: torch.device) -> Kernels:
     heads = text.num_attention_heads, text.num_key_value_heads, text.num_key_value_heads
 
     def attend(layout: TreeLayout, inputs: list[Tensor]) -> Tensor:
-        query, key, value = (tensor.bfloat16() for tensor in inputs)
+        query, key, value = inputs
         return layout.attend(0, query, key, value, width**-0.5)
 
     def recur(layout: TreeLayout, inputs: list[Tensor]) -> Tensor:
         query, key, value, rate, strength = inputs
         # Slow decay, so that a state lost between segments shows.
-        gates = -0.01 * rate.sigmoid(), strength.sigmoid()
-        vectors = normalize(query, dim=-1), normalize(key, dim=-1), value
-        return layout.recur(0, DeltaInputs(*vectors, *gates))
+        gates = -0.01 * rate.float().sigmoid(), strength.sigmoid()
+        return layout.recur(0, DeltaInputs(query, key, value, *gates))
 
     problem = _mismatch(attend, [(count, width) for count in heads], Kernels(flex=True), device)
     flex = _report("FlexAttention", problem)
-    if "linear_attention" not in (getattr(text, "layer_types", None) or ()):
+    if not has_delta_net(config):
         return Kernels(flex=flex)
     count = text.linear_num_value_heads
-    key, value = (count, text.linear_key_head_dim), (count, text.linear_value_head_dim)
+    key = text.linear_num_key_heads, text.linear_key_head_dim
+    value = count, text.linear_value_head_dim
     problem = _delta_kernel_problem(device) or _mismatch(
         recur, [key, key, value, (count,), (count,)], Kernels(fla=True), device
     )
     return Kernels(flex=flex, fla=_report("flash-linear-attention", problem))
+
+
+def has_delta_net(config: PreTrainedConfig) -> bool:
+    return "linear_attention" in (getattr(config.get_text_config(), "layer_types", None) or ())
 
 
 def has_wrong_gradients(capability: tuple[int, int], triton: str, has_tilelang: bool) -> bool:
@@ -72,25 +75,42 @@ def _delta_kernel_problem(device: torch.device) -> str | None:
 def _mismatch(
     mixer: _Mixer, shapes: list[tuple[int, ...]], kernels: Kernels, device: torch.device
 ) -> str | None:
-    stem = np.arange(333)
-    rows = [np.append(stem[:cut], np.full(n, 1000 + n)) for cut in (70, 333) for n in (1, 3, 200)]
-    tree, rng = build_tree([*rows, stem[5:]]), torch.Generator().manual_seed(0)
-    inputs = [
-        torch.randn(len(tree.tokens), *shape, generator=rng).to(device).requires_grad_()
-        for shape in shapes
-    ]
-
-    def results(chosen: Kernels) -> list[Tensor]:
-        output = mixer(TreeLayout(tree, tree.paths[0], kernels=chosen), inputs).float()
-        return [output, *torch.autograd.grad(output.square().sum(), inputs)]
-
     try:
-        pairs = zip(results(kernels), results(Kernels()), strict=True)
-        errors = torch.stack([(found - right).norm() / right.norm() for found, right in pairs])
+        errors = [_errors(mixer, shapes, kernels, tree, device) for tree in _trees()]
+        worst = torch.cat(errors).max().item()
     except Exception as error:  # Compilers and kernels fail in many ways, and torch's path works.
         return f"it failed with {type(error).__name__}: {str(error)[:200]}"
-    worst = errors.max().item()
     return None if worst < TOLERANCE else f"its results are off by {worst:.2g}"
+
+
+def _trees() -> list[Tree]:
+    """A long one, two on either side of one tile, and an idle pass's single token."""
+    stem = np.arange(333)
+    long = [np.append(stem[:cut], np.full(n, 1000 + n)) for cut in (70, 333) for n in (1, 3, 200)]
+    short = [[stem[:size], np.append(stem[:20], 1000)] for size in (128, 40)]
+    return [build_tree(rows) for rows in ([*long, stem[5:]], *short, [stem[:1]])]
+
+
+def _errors(
+    mixer: _Mixer, shapes: list[tuple[int, ...]], kernels: Kernels, tree: Tree, device: torch.device
+) -> Tensor:
+    """Relative, of the output and of each gradient."""
+    rng = torch.Generator().manual_seed(0)
+    drawn = (torch.randn(len(tree.tokens), *shape, generator=rng) for shape in shapes)
+    inputs = [tensor.to(device, torch.bfloat16).requires_grad_() for tensor in drawn]
+
+    def results(chosen: Kernels) -> list[Tensor]:
+        # As in training, since a compiled kernel depends on it.
+        with torch.autocast(device.type, torch.bfloat16):
+            output = mixer(TreeLayout(tree, tree.paths[0], kernels=chosen), inputs).float()
+        gradients = torch.autograd.grad(output.square().sum(), inputs)
+        return [tensor.float() for tensor in (output.detach(), *gradients)]
+
+    found, right = results(kernels), results(Kernels())
+    sizes = torch.stack([tensor.norm() for tensor in right])
+    misses = torch.stack([(a - b).norm() for a, b in zip(found, right, strict=True)])
+    # With one token, some gradients are zero but for rounding.
+    return misses / (sizes if len(tree.tokens) > 1 else sizes.max())
 
 
 def _report(name: str, problem: str | None) -> bool:

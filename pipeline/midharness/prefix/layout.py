@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from midharness.prefix import attention, deltanet, fused
+from midharness.prefix.device import on_device
 from midharness.prefix.tree import Indices, Tree
 
 Plan = TypeVar("Plan")
@@ -94,14 +95,15 @@ class TreeLayout:
         """The model's keyword arguments."""
         positions = self.tree.depths + len(self.trunk.tokens)
         return {
-            "input_ids": torch.as_tensor(self.tree.tokens[None], device=device),
-            "position_ids": torch.as_tensor(positions[None], device=device),
+            "input_ids": on_device(self.tree.tokens[None], device),
+            "position_ids": on_device(positions[None], device),
             "use_cache": False,
             "layout": self,
         }
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        if self.kernels.flex:
+        # For a single tile, FlexAttention would compile another kernel in the middle of a run.
+        if self.kernels.flex and len(query) > fused.TILE:
             return fused.attend(self._plan(fused.block_mask, key.device), query, key, value, scale)
         blocks = self._plan(attention.query_blocks, len(self.trunk.tokens), query)
         if past := self.trunk.memory.keys:
@@ -117,12 +119,11 @@ class TreeLayout:
         inputs = torch.cat([before[0], inputs])
         if self.ends is not None:
             recent = deltanet.lookback(self.tree, self.ends, reach)
-            self.memory.recent[layer] = inputs[torch.from_numpy(recent)]
+            self.memory.recent[layer] = inputs[on_device(recent, inputs.device)]
         return deltanet.convolve(self._plan(deltanet.windows, reach, inputs.device), inputs, weight)
 
     def recur(self, layer: int, inputs: deltanet.DeltaInputs) -> Tensor:
-        blank = inputs.key.new_zeros(1, *inputs.key.shape[1:], inputs.value.shape[-1])
-        initial = self.trunk.memory.states.get(layer, blank)[0]
+        initial = self.trunk.memory.states.get(layer, inputs.blank_state())[0]
         if self.kernels.fla:
             return fused.recur(self._plan(fused.levels, initial.device), inputs, initial)
         output, states = deltanet.recur(
@@ -133,7 +134,7 @@ class TreeLayout:
         return output
 
     def pick(self, hidden: Tensor) -> Tensor:
-        return hidden[:, torch.from_numpy(self.picks)]
+        return hidden[:, on_device(self.picks, hidden.device)]
 
     def _plan(self, build: Callable[..., Plan], *arguments: object) -> Plan:
         """Masks and indices depend on the tree alone, so all layers use the first one's."""

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
 from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
@@ -65,23 +64,16 @@ class _TreeDeltaNet(nn.Module):
 
 def _gated_delta_net(layer: Any, hidden: Tensor, layout: Layout) -> Tensor:
     mixed = silu(layout.convolve(layer.layer_idx, layer.in_proj_qkv(hidden), layer.conv1d.weight))
-    query, key, value = mixed.float().split([layer.key_dim, layer.key_dim, layer.value_dim], -1)
-
-    def unit_heads(vectors: Tensor, scale: float) -> Tensor:
-        vectors = vectors.unflatten(-1, (layer.num_k_heads, 1, layer.head_k_dim))
-        vectors = vectors * ((vectors.square().sum(-1, keepdim=True) + 1e-6).rsqrt() * scale)
-        return vectors.expand(-1, -1, layer.num_v_heads // layer.num_k_heads, -1).flatten(1, 2)
-
+    query, key, value = mixed.split([layer.key_dim, layer.key_dim, layer.value_dim], -1)
     rate = softplus(layer.in_proj_a(hidden).float() + layer.dt_bias)
     inputs = DeltaInputs(
-        query=unit_heads(query, layer.head_k_dim**-0.5),
-        key=unit_heads(key, 1.0),
-        value=value.unflatten(-1, (layer.num_v_heads, layer.head_v_dim)),
+        query=query.unflatten(-1, (layer.num_k_heads, -1)),
+        key=key.unflatten(-1, (layer.num_k_heads, -1)),
+        value=value.unflatten(-1, (layer.num_v_heads, -1)),
         log_decay=-layer.A_log.float().exp() * rate,
-        strength=layer.in_proj_b(hidden).sigmoid().float(),
+        strength=layer.in_proj_b(hidden).sigmoid(),
     )
-    with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
-        output = layout.recur(layer.layer_idx, inputs).to(mixed.dtype)
+    output = layout.recur(layer.layer_idx, inputs).to(mixed.dtype)
     gated = layer.norm(output.flatten(0, 1), layer.in_proj_z(hidden).view(-1, layer.head_v_dim))
     result: Tensor = layer.out_proj(gated.view(1, len(hidden), -1))
     return result

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 Indices = NDArray[np.int64]
 Row = Sequence[int] | Indices
 
+# Whatever the budget, a tree may be this much larger than its longest row.
+OVERSHOOT = 1.25
+
 
 class Segment(NamedTuple):
     """A stretch of the layout in which nothing branches off and no row ends."""
@@ -31,10 +34,15 @@ class Tree:
     paths: list[Indices]
     """Where each row's tokens lie, in the order that the rows were given."""
 
+    def branch_starts(self) -> Indices:
+        """The roots, and the tokens that do not come straight after their parents."""
+        follows = self.parents == np.arange(len(self.tokens)) - 1
+        return np.flatnonzero(~follows | (self.parents < 0))
+
     def segments(self) -> list[Segment]:
-        cuts = np.flatnonzero(self.parents != np.arange(len(self.tokens)) - 1)
+        cuts = self.branch_starts()
         row_ends = [path[-1] + 1 for path in self.paths]
-        edges = np.unique([0, *cuts, *(self.parents[cuts] + 1), *row_ends])
+        edges = np.unique([*cuts, *(self.parents[cuts] + 1), *row_ends])
         return [Segment(*edge) for edge in pairwise(edges.tolist())]
 
 
@@ -83,7 +91,7 @@ def split_by_budget(
         size = sum(len(rows[index]) - shared for index, shared in order) + order[0][1]
         longest = max(len(rows[index]) for index, _ in order)
         if len(order) == 1 or (
-            size <= max(budget, 1.25 * longest)
+            size <= max(budget, OVERSHOOT * longest)
             and allows(len(order), longest - min(shared for _, shared in order[1:]))
         ):
             return [[index for index, _ in order]]
