@@ -4,9 +4,12 @@ import math
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from midharness.llm.weights import load_config
+from midharness.prefix.kernel_check import has_delta_net
+from midharness.prefix.layout import Kernels
 from midharness.store.stage import Counts
 from midharness.train.arguments import trainer_arguments
-from midharness.train.job import Job
+from midharness.train.job import Job, needs_on
 from midharness.train.spec import TrainingSpec
 
 SAMPLED_BATCHES = 256
@@ -24,7 +27,7 @@ def dry_run(spec: TrainingSpec) -> Counts:
             for one in job.collator(job.examples[job.examples.rows[batch].tolist()]):
                 rows, computed = rows + one.row_tokens, computed + one.computed_tokens
     scale = sum(job.schedule.sizes) / sum(job.schedule.sizes[r] for batch in sample for r in batch)
-    return {
+    counts = {
         "rows": len(job.examples.rows),
         "rows_too_long": len(job.examples.too_long),
         "steps_an_epoch": math.ceil(len(batches) / job.schedule.batches_per_step),
@@ -37,3 +40,9 @@ def dry_run(spec: TrainingSpec) -> Counts:
         "tokens_a_pass": job.memory.pass_tokens,
         "estimated_peak_gib": job.memory.peak_bytes / 2**30,
     }
+    fused = Kernels(flex=True, fla=True)
+    if arguments.bf16 and job.collator.kernels != fused and has_delta_net(load_config(spec.model)):
+        # For planning a GPU's run on a machine without one.
+        peak = needs_on(fused, spec, arguments).peak(job.memory.largest_pass, job.memory.recompute)
+        counts["estimated_peak_gib_on_gpu_kernels"] = peak / 2**30
+    return counts

@@ -5,8 +5,8 @@ import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,12 @@ from transformers import PrinterCallback, TrainerCallback
 from trl.trainer.sft_config import SFTConfig
 
 from midharness.core.allocator import keep_freed_memory
+from midharness.core.errors import RecipeError
 from midharness.core.ids import digest
 from midharness.core.progress import Bar, console, progress_bar
 from midharness.judging.prompts import PromptFormat
 from midharness.judging.variants.table import VARIANTS
-from midharness.llm.weights import load_base
-from midharness.prefix.kernel_check import choose_kernels
+from midharness.llm.weights import load_base, load_config
 from midharness.prefix.model import share_prefixes
 from midharness.store.files import file_hash, read_json, remove, write_json, write_text
 from midharness.store.manifests import ADAPTER_FILES, PROVENANCE, WEIGHTS, Provenance
@@ -32,7 +32,8 @@ from midharness.store.user_files import replacing
 from midharness.train.arguments import lora_config, trainer_arguments
 from midharness.train.checkpoints import last_complete, totals_at
 from midharness.train.dropout import use_sparse_dropout
-from midharness.train.job import Job
+from midharness.train.job import Job, quantization
+from midharness.train.memory import quantized_size
 from midharness.train.ranking import ScoreTrainer
 from midharness.train.reasoning import ReasoningTrainer
 from midharness.train.spec import TrainingSpec
@@ -54,6 +55,12 @@ def fit(spec: TrainingSpec, settings: Mapping[str, object], masking: int) -> Cou
         settings=to_jsonable_python(settings),
     )
     arguments = trainer_arguments(spec)
+    quantized = quantized_size(quantization(load_config(spec.model), arguments))
+    if quantized and not find_spec("bitsandbytes"):
+        raise RecipeError(
+            f"Loading {spec.model} in 4 or 8 bits needs bitsandbytes. Install the `4bit` extra "
+            "(docs/gpus.md), or run `pip install bitsandbytes`."
+        )
     # Under another engine, a checkpoint would load without its optimizer's state, or not at all.
     same_run = provenance.model_dump(exclude={"base_model", "masking"}), _engine(arguments)
     run_id = digest(*same_run, *([file_hash(earlier / WEIGHTS)] if earlier else []))[:8]
@@ -123,8 +130,6 @@ def build_trainer(spec: TrainingSpec, job: Job, arguments: SFTConfig) -> Verifie
     collator = job.collator
     if collator.share:
         share_prefixes(model)
-        if arguments.bf16 and arguments.device.type == "cuda":
-            collator = replace(collator, kernels=choose_kernels(model.config, arguments.device))
     batches = Batches(
         job.examples,
         job.schedule,

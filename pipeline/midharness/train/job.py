@@ -2,15 +2,20 @@
 
 import logging
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+from transformers import PreTrainedConfig
 from trl.trainer.sft_config import SFTConfig
 
+from midharness.core.errors import RecipeError
 from midharness.judging.variants.table import VARIANTS
 from midharness.llm.chat import Chat
 from midharness.llm.weights import context_length, load_config
+from midharness.prefix.kernel_check import choose_kernels, has_delta_net
+from midharness.prefix.layout import Kernels
 from midharness.prefix.model import can_share_prefixes
 from midharness.train.batching import Schedule
 from midharness.train.examples import Examples, ScoredPairs
@@ -37,11 +42,6 @@ class Job:
         share = settings.share_prefixes and can_share_prefixes(config)
         if settings.share_prefixes and not share:
             log.warning("Prefix sharing is not proved for %s: training plainly.", config.model_type)
-        dtype = torch.bfloat16 if arguments.bf16 else torch.float32
-        needs = footprint(config, settings.lora, dtype, can_share_prefixes(config))
-        plugin: Any = arguments.deepspeed_plugin
-        if plugin and plugin.zero_stage == 3:
-            needs = replace(needs, fixed_bytes=needs.fixed_bytes // arguments.world_size)
 
         limit = min(filter(None, [arguments.max_length, context_length(config), 2**31]))
         form = VARIANTS[spec.variant]
@@ -62,16 +62,76 @@ class Job:
             seed=arguments.seed if arguments.data_seed is None else arguments.data_seed,
         )
 
-        chosen = spec.trainer
+        kernels = _kernels(config, arguments, share)
+        needs, chosen = needs_on(kernels, spec, arguments), spec.trainer
         recompute = chosen.get("activation_checkpointing", chosen.get("gradient_checkpointing"))
         capacity = device_capacity()
         memory = plan_memory(needs, examples.longest(), capacity, recompute, settings.pass_tokens)
         if memory.peak_bytes > capacity:
-            log.warning(
-                "The longest rows may need %.0f GiB, and this device has %.0f. Use zero3.yaml on "
-                "more GPUs, or leave them out with a lower train.trainer.max_length.",
-                *(memory.peak_bytes / 2**30, capacity / 2**30),
-            )
+            log.warning(_shortage(memory, capacity, needs, config, kernels))
         scored = chat.label_ids(form.labels) if form.scores_alone else []
-        collator = Collator(share, memory.pass_tokens, chat.end_of_turn, scored_tokens=scored)
-        return cls(chat, examples, schedule, collator, dtype, needs, memory)
+        collator = Collator(share, memory.pass_tokens, chat.end_of_turn, kernels, scored)
+        return cls(chat, examples, schedule, collator, _dtype(arguments), needs, memory)
+
+
+def needs_on(kernels: Kernels, spec: TrainingSpec, arguments: SFTConfig) -> Footprint:
+    """Of each device, if training runs on these kernels."""
+    config = load_config(spec.model)
+    needs = footprint(
+        config,
+        spec.settings.lora,
+        _dtype(arguments),
+        can_share_prefixes(config),
+        kernels,
+        quantization(config, arguments),
+    )
+    plugin: Any = arguments.deepspeed_plugin
+    if plugin and plugin.zero_stage == 3:
+        return replace(needs, fixed_bytes=needs.fixed_bytes // arguments.world_size)
+    return needs
+
+
+def quantization(config: PreTrainedConfig, arguments: SFTConfig) -> dict[str, Any]:
+    """As the model is stored, or else as the recipe loads it."""
+    options: Any = arguments.model_init_kwargs or {}
+    found = getattr(config, "quantization_config", None) or options.get("quantization_config") or {}
+    if not isinstance(found, dict):
+        raise RecipeError(
+            "train.trainer.model_init_kwargs.quantization_config must hold the fields of a "
+            "BitsAndBytesConfig, such as `load_in_4bit: true`."
+        )
+    return found
+
+
+def _dtype(arguments: SFTConfig) -> torch.dtype:
+    return torch.bfloat16 if arguments.bf16 else torch.float32
+
+
+def _kernels(config: PreTrainedConfig, arguments: SFTConfig, share: bool) -> Kernels:
+    if not arguments.bf16 or arguments.device.type != "cuda":
+        return Kernels()
+    if share:
+        return choose_kernels(config, arguments.device)
+    # Plain rows run on what transformers chooses, which needs the same memory as these.
+    return Kernels(flex=True, fla=find_spec("fla") is not None)
+
+
+def _shortage(
+    memory: MemoryPlan, capacity: int, needs: Footprint, config: PreTrainedConfig, kernels: Kernels
+) -> str:
+    remedies = []
+    if not memory.recompute:
+        remedies.append("turn train.trainer.activation_checkpointing on")
+    if kernels.flex and not kernels.fla and has_delta_net(config):
+        remedies.append("install the `gpu` extra")
+    if memory.peak_bytes - needs.fixed_bytes < capacity:
+        remedies.append("shrink the weights with 4 bits or with ZeRO-3 (docs/gpus.md)")
+    if memory.longest_that_fits:
+        remedies.append(
+            f"keep train.trainer.max_length and train.pass_tokens to {memory.longest_that_fits:,}, "
+            "which leaves longer rows out"
+        )
+    return (
+        f"The longest rows may need {memory.peak_bytes / 2**30:.0f} GiB, and this device has "
+        f"{capacity / 2**30:.0f}. You can {', or '.join(remedies or ['train a smaller model'])}."
+    )
