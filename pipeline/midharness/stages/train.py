@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from midharness.core.ids import digest
 from midharness.core.records import Variant
 from midharness.judging.variants.table import VARIANTS
 from midharness.recipe.recipe import Recipe
 from midharness.stages.balance import corpus_masking
+from midharness.store.files import file_hash
 from midharness.store.manifests import ADAPTER_FILES, PROVENANCE, WEIGHTS
 from midharness.store.model_identity import model_identity
 from midharness.store.stage import Counts, Stage, StageResult
+from midharness.train.machines import is_one_of_several_machines, require_agreement
 from midharness.train.spec import TrainingSpec
 
 # How training is watched, saved or fitted into memory does not shape the adapter.
@@ -34,6 +37,14 @@ def _shaping(trainer: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def train(recipe: Recipe) -> list[StageResult]:
+    if is_one_of_several_machines():
+        stages = [training_stage(recipe, variant) for variant in recipe.train.variants]
+        facts = {
+            "model": digest(model_identity(recipe.model)),
+            "settings": digest(recipe.seed, recipe.train.model_dump(mode="json")),
+            "corpus": digest([file_hash(path) for stage in stages for path in stage.inputs]),
+        }
+        require_agreement(recipe.checkpoints.root, facts)
     results = (train_variant(recipe, variant) for variant in dict.fromkeys(recipe.train.variants))
     return [result for result in results if result]
 
