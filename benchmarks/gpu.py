@@ -31,6 +31,7 @@ from midharness.prefix.layout import Kernels, TreeLayout
 from midharness.prefix.model import share_prefixes
 from midharness.prefix.tree import build_tree
 from tests.support.models import qwen_config, random_model
+from tests.support.shapes import NINE_B
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
@@ -38,18 +39,6 @@ DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 STATE_TOKENS = 5_800, 3_800, 9_700, 6_000
 CANDIDATE_TOKENS = 50, 550
 ANSWER_TOKENS = 2  # The decision variant's: a label, and the end of the turn.
-NINE_B = {
-    "width": 4096,
-    "vocab": 248_320,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 4,
-    "head_dim": 256,
-    "linear_num_key_heads": 16,
-    "linear_num_value_heads": 32,
-    "linear_key_head_dim": 128,
-    "linear_value_head_dim": 128,
-}
 # For each size: the model, and by how much the rows are shortened.
 SIZES = {"9b": (NINE_B, 1), "tiny": ({"width": 32, "vocab": 300}, 50)}
 TARGETS = {"the fastest plain training": 4, "the paper's recipe": 10}

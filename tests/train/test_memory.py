@@ -20,6 +20,7 @@ from midharness.stages.train import estimate_training, train
 from midharness.train import job
 from midharness.train.memory import WeightlessLayout, footprint, plan_memory, weightless_model
 from tests.support.models import qwen_config
+from tests.support.shapes import NINE_B
 from tests.support.training import tiny_recipe
 
 GIB, FUSED = 2**30, Kernels(flex=True, fla=True)
@@ -27,18 +28,7 @@ H200, RTX_4090 = 139 * GIB, 23 * GIB
 
 
 def nine_b(layers=32):
-    return qwen_config(
-        4096,
-        248_320,
-        num_hidden_layers=layers,
-        num_attention_heads=16,
-        num_key_value_heads=4,
-        head_dim=256,
-        linear_num_key_heads=16,
-        linear_num_value_heads=32,
-        linear_key_head_dim=128,
-        linear_value_head_dim=128,
-    )
+    return qwen_config(**NINE_B | {"num_hidden_layers": layers})
 
 
 class Peak(TorchDispatchMode):
