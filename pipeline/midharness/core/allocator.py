@@ -19,7 +19,9 @@ def keep_freed_memory() -> None:
     for name in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
         os.environ.setdefault(name, "64")
     if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
+        libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)  # What the last stage kept is in pieces that may not suit this one.
+        mallopt = libc.mallopt
         mallopt(_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_MMAP_THRESHOLD, 2**30)
         mallopt(_ARENA_MAX, 1)  # Other threads' arenas return memory whatever the thresholds.

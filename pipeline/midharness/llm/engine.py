@@ -1,5 +1,6 @@
 """A base model and its adapters in this process, answering batches of requests."""
 
+import gc
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,6 +39,10 @@ BATCH_ROWS = 128
 SHORT_REPLY_TOKENS = 128
 """Replies this short get four times the rows, since each step has a cost whatever it holds."""
 UNSHARED_TOKENS = 32_768
+CPU_BATCH_BYTES = 2**28
+"""Of a batch's keys and values. On a CPU, larger batches are no faster."""
+TINY_WIDTH = 256
+"""Narrower models take too little memory to be worth a garbage collection."""
 
 KEPT_BYTES = 2**30
 """Of agents' states, between their steps. A GPU gives a tenth of its memory."""
@@ -61,9 +66,13 @@ class Engine:
     ) -> None:
         config = load_config(model)
         self.chat = Chat(model)
+        if getattr(config.get_text_config(), "hidden_size", TINY_WIDTH) >= TINY_WIDTH:
+            gc.collect()  # Reference cycles keep every earlier stage's model and its trunks.
         self._base = load_base(model, **inference_options(config))
+        self._most_tokens = 2**31
         if self._base.device.type == "cpu":
             keep_freed_memory()
+            self._most_tokens = CPU_BATCH_BYTES // _token_bytes(self._base)
         self._peft = attach_adapters(self._base, adapters) if adapters else None
         self._context = context_length(config) or 2**31
         self._ends = {self.chat.end_of_turn, self.chat.tokenizer.eos_token_id}
@@ -133,17 +142,19 @@ class Engine:
         """Groups of rows with their prompts already run. The group's adapter stays on meanwhile."""
         is_short = all(request.max_tokens <= SHORT_REPLY_TOKENS for request, _ in rows)
         most_rows = 4 * BATCH_ROWS if continued and is_short else BATCH_ROWS
+        budget = min(BATCH_TOKENS, self._most_tokens)
+        unshared = min(UNSHARED_TOKENS, 2 * self._most_tokens)
 
         def allows(past_state: int, count: int, own_tokens: int) -> bool:
             # To go on, each row needs a copy of the keys that are not in the trunk.
-            fits = not continued or count * (past_state + own_tokens) <= UNSHARED_TOKENS
+            fits = not continued or count * (past_state + own_tokens) <= unshared
             return self._share and count <= most_rows and fits
 
         for adapter, state, members in self._by_state(rows):
             with self._switched_to(adapter), torch.inference_mode():
                 prompts = [rows[row][1] for row in members]
                 past_state = common_length(min(prompts), max(prompts)) - len(state) if state else 0
-                groups = split_by_budget(prompts, BATCH_TOKENS, partial(allows, past_state))
+                groups = split_by_budget(prompts, budget, partial(allows, past_state))
                 # Groups are sorted, so their outermost rows are the first to part from a stem.
                 edges = [np.array(prompts[group[at]]) for group in groups for at in (0, -1)]
                 for group in groups:
@@ -218,6 +229,13 @@ class Engine:
         return PromptTooLong(
             f"The maximum context length is {self._context} tokens; the prompt has {len(prompt)}."
         )
+
+
+def _token_bytes(model: torch.nn.Module) -> int:
+    """Of the keys and values that one token leaves. At least 1."""
+    names = "k_proj.weight", "v_proj.weight"
+    weights = (weight for name, weight in model.named_parameters() if name.endswith(names))
+    return max(sum(len(weight) * weight.itemsize for weight in weights), 1)
 
 
 def _state_text(request: Request) -> str | None:
