@@ -5,8 +5,20 @@ generator:
   max_tokens: 24
   concurrency: 64
 collect:
-  tasks: 3200
+  tasks: 1860
   runs: 1
+  families: [make-file, make-folder, make-nested, copy, rename, move, delete, delete-folder, write,
+             append, make-executable, show, count-lines, first-lines, last-lines, search, sort,
+             list, count-bytes, back-up, delete-one-of-two, delete-by-suffix, folder-then-copy,
+             delete-then-make, rename-then-show, folder-then-move, copy-then-delete,
+             copy-then-count, copy-then-executable, delete-then-show, rename-then-make,
+             read-then-delete, read-then-show, read-then-make, list-then-copy, make-two-files,
+             make-two-folders, make-file-inside, delete-two, copy-folder, overwrite, change-suffix,
+             move-out, show-inside, search-inside, top-of-one, say, write-number, touch-then-delete,
+             touch-then-show, touch-then-copy, write-then-rename, write-then-folder,
+             folder-then-touch, folder-then-delete, copy-then-rename, copy-then-search,
+             rename-then-count, rename-then-write, delete-then-first-lines, read-then-copy,
+             read-then-touch]
 pairs:
   both_orders: true   # free with this teacher, and it cancels position bias within a batch
 prompt:
@@ -15,13 +27,11 @@ prompt:
 teacher:
   kind: execution
   rollouts: 0         # the goals that a command meets say enough here, at a fraction of the cost
-gold:
-  tasks: analysis
 balance:
   analysis_share: 0.03
   min_gap: 2          # two commands that both fail teach a small model little
 train:
-  variants: [decision, reasoning]
+  variants: [score]
   # A large alpha with a small rate lets the zero-started half of each adapter learn faster.
   lora: {r: 64, alpha: 1536, dropout: 0}
   trainer:
@@ -29,29 +39,16 @@ train:
     adam_beta2: 0.95
     max_grad_norm: 0.3
     warmup_steps: 15
+    num_train_epochs: 2
     per_device_train_batch_size: 16
     gradient_accumulation_steps: 1
     logging_steps: 50
     save_steps: 250
-  decision: {num_train_epochs: 2}
-  reasoning: {max_steps: 100, per_device_train_batch_size: 8}   # its rows cost three times as much
-verifier:
-  variant: decision
-  max_tokens: 80
 eval:
   states: 30
-  tasks: 280
+  tasks: 186
   runs: 1
-  settings: [base, oracle, distilled-decision, adaptive-decision, majority, zero-shot-decision,
-             distilled-reasoning]
+  settings: [base, oracle, majority, distilled-score]
   unseen_families: [count-words, show-two, copy-into, rename-folder, delete-inside,
                     folder-then-show, delete-then-rename, read-then-count]
-  unseen_tasks: 64
-rounds:
-  - collect: {tasks: 420}
-    gold: null
-    train:
-      variants: [decision]
-      decision: {num_train_epochs: 1, learning_rate: 2e-5}
-    eval:
-      settings: [base, oracle, distilled-decision]
+  unseen_tasks: 152

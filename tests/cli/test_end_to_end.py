@@ -52,9 +52,8 @@ def test_a_small_quickstart_runs_every_stage_and_a_second_run_does_no_work(tmp_p
     small = {
         "collect": "{tasks: 8, runs: 1, families: [copy, delete-folder, make-executable, show]}",
         "pairs.both_orders": "true",
-        "train.reasoning": "{max_steps: 1, warmup_steps: 0}",
+        "train.score": "{max_steps: 1, warmup_steps: 0}",
         "train.decision": "{max_steps: 1, warmup_steps: 0}",
-        "verifier.max_tokens": 2,
         "eval": "{tasks: 2, runs: 1, states: 1}",
     }
     command = ["run", "quickstart", *(f"--set={key}={value}" for key, value in small.items())]
@@ -69,10 +68,10 @@ def test_a_small_quickstart_runs_every_stage_and_a_second_run_does_no_work(tmp_p
     data = tmp_path / "data" / "quickstart"
     collected = list(read_jsonl(data / "runs.jsonl", Run))
     assert {len(step.candidates) for run in collected for step in run.steps} == {8}
-    for setting in "base", "distilled-reasoning", "distilled-decision":
+    for setting in "base", "distilled-score", "distilled-decision":
         unseen = {run.task for run in read_jsonl(data / "online" / setting / "runs.jsonl", Run)}
         assert len(unseen) == 2 and not unseen & {run.task for run in collected}
-    for variant in "reasoning", "decision":
+    for variant in "score", "decision":
         manifest = tmp_path / "checkpoints" / "quickstart" / "export" / variant / "manifest.json"
         assert json.loads(manifest.read_text())["base_model"] == SMOL
 

@@ -153,6 +153,7 @@ class Reader:
                 "trainer": {"gradient_accumulation_steps": 1, "per_device_train_batch_size": 2},
                 "reasoning": one_step,
                 "decision": one_step,
+                "score": one_step,
             },
             "verifier": {"check": False},  # The server is a script, not the model.
             "eval": {"tasks": 2, "runs": 1, "states": 1},

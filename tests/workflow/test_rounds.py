@@ -1,6 +1,7 @@
 """Later rounds, and the local recipe that uses them."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -111,9 +112,21 @@ def test_a_later_round_trains_the_last_adapter_further(tmp_path, tiny_qwen):
 
 
 def test_the_local_recipe_has_enough_tasks_of_each_kind():
-    first, second = load_rounds("local")
+    (first,) = load_rounds("local")
     trained = families_in(first.tasks_to_collect())
 
     assert len(trained) >= 20 and first.eval.tasks >= 150
     assert 3 * sum(len(FAMILIES[name].solution) > 1 for name in trained) >= len(trained)
-    assert draw_tasks(first.collect.tasks + second.collect.tasks, 0, trained)
+    assert draw_tasks(first.collect.tasks, 0, trained)
+
+
+def test_the_local_recipe_trains_on_no_solution_of_an_unseen_family():
+    (recipe,) = load_rounds("local")
+    trained, unseen = families_in(recipe.tasks_to_collect()), recipe.eval.unseen_families
+
+    def shapes(names):
+        solutions = ("; ".join(FAMILIES[name].solution) for name in names)
+        return {re.sub("{(other|third)}", "{file}", solution) for solution in solutions}
+
+    assert {*trained, *unseen} == set(FAMILIES) and recipe.eval.unseen_tasks >= 150
+    assert not shapes(trained) & shapes(unseen)
