@@ -26,8 +26,13 @@ def read_own(path: Path) -> Found | None:
 
 
 def is_repeated(path: Path) -> bool:
-    """A recording's two files are read as one. Beside Harbor's jobs, the trials have its runs."""
-    folder = path.parent
+    """Transcripts and a recording's runs.jsonl are read with the file beside them.
+
+    Beside Harbor's jobs, the trials have a recording's runs.
+    """
+    folder, data = path.parent, DataFolder(path.parent)
+    if path == data.transcripts:
+        return data.runs.is_file()
     if not _is_recorded(path):
         return False
     return path.name != JOURNAL or (folder.name == "proxy" and any(folder.parent.glob("job-*/")))
