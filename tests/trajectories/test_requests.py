@@ -250,3 +250,20 @@ def test_a_line_that_changes_with_each_request_is_left_out():
         for n in (1, 2)
     )
     assert first.chat == second.chat
+
+
+@pytest.mark.parametrize(
+    "poor", [says(""), says("..."), says("<think>Done"), uses("finish", {"message": " "})]
+)
+def test_an_answer_that_says_nothing_stands_for_no_other(poor):
+    request = read_request([user(TASK)], TOOLS)
+    first, second, third = map(request.candidate, [poor, says("Done."), says("Finished.")])
+    assert first != second == third == "[final answer]\n```\nDone.\n```"
+
+
+@pytest.mark.parametrize("tag", ["pr_description", "issue_description"])
+def test_the_task_is_the_issue_without_the_upload_notice(tag):
+    notice = "<uploaded_files>\n/repo\n</uploaded_files>\n\nI've uploaded a repository. Consider:"
+    prompt = f"{notice}\n\n<{tag}>\n{TASK}\n</{tag}>\n\nCan you help me?"
+    assert read_request([user(prompt)], TOOLS).state().task == TASK
+    assert read_request([user(notice)], TOOLS).state().task == notice

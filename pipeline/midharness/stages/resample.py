@@ -23,7 +23,7 @@ from midharness.recipe.specs import GeneratorSpec
 from midharness.store.files import read_json, write_json
 from midharness.store.run_table import RunTable
 from midharness.store.stage import Counts, Stage, StageResult, saved_record
-from midharness.trajectories.action_text import is_final_answer
+from midharness.trajectories.action_text import is_worded_answer
 from midharness.trajectories.actions import CandidateReader, ReplyRules
 from midharness.trajectories.conversation import ChatMessage, rules_of
 from midharness.trajectories.records import Transcript
@@ -278,7 +278,7 @@ class _Resampler:
 
 
 def _candidates(samples: list[Sample], rules: ReplyRules, step: Step) -> list[str | None]:
-    answers = filter(is_final_answer, filter(None, step.candidates))
+    answers = filter(is_worded_answer, filter(None, step.candidates))
     reader = CandidateReader(rules, first_answer=next(answers, None))
     return [reader.candidate(sample.message) if sample.finished else None for sample in samples]
 

@@ -29,6 +29,10 @@ def is_final_answer(action: str) -> bool:
     return action.startswith(_FINAL_ANSWER)
 
 
+def is_worded_answer(action: str) -> bool:
+    return is_final_answer(action) and any(map(str.isalnum, action.removeprefix(_FINAL_ANSWER)))
+
+
 def imitates_a_label(command: str) -> bool:
     return "[" in command and bool(_LABELLED_LINE.search(command))
 

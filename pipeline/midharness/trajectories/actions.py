@@ -12,8 +12,8 @@ from midharness.trajectories.action_text import (
     call_text,
     final_answer_text,
     imitates_a_label,
-    is_final_answer,
     is_labelled,
+    is_worded_answer,
 )
 from midharness.trajectories.run_on import CLOSE, OPEN, split_leak
 from midharness.trajectories.text_commands import outside_reasoning
@@ -91,12 +91,12 @@ class CandidateReader:
 
     rules: ReplyRules
     first_answer: str | None = None
-    """No two final answers are worded alike, so this one stands for them all."""
+    """No two final answers are worded alike, so this one stands for all that say anything."""
 
     def candidate(self, reply: Message) -> str | None:
         """None unless the harness would accept the reply."""
         action = self.rules.action(reply)
-        if action and is_final_answer(action):
+        if action and is_worded_answer(action):
             self.first_answer = action = self.first_answer or action
         return action
 

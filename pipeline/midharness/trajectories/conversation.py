@@ -27,6 +27,7 @@ from midharness.trajectories.instructions import (
     names_a_submit_command,
     own_words,
     task_in,
+    without_upload_notice,
 )
 from midharness.trajectories.records import Recording, Transcript
 from midharness.trajectories.text_commands import MINI_TAG, TASK_COMPLETE
@@ -198,7 +199,7 @@ def content_task_id(task: object) -> str:
 
 
 def task_of(chat: Sequence[ChatMessage], template: str = "") -> str:
-    return "\n\n".join(task_in(prompt, template) for prompt in _prompts(chat))
+    return "\n\n".join(without_upload_notice(task_in(p, template)) for p in _prompts(chat))
 
 
 def first_prompt(chat: Sequence[ChatMessage]) -> str:

@@ -13,6 +13,10 @@ _WRAPPERS = [
     (r"(?s)\AYou are an AI assistant.*?\nTask Description:", "\nCurrent terminal state:"),
     (r"(?s)\AYou are picking up work.*?\*\*Original Task:\*\*", "\n**Summary from Previous Agent"),
 ]
+_UPLOAD_NOTICE = re.compile(
+    r"<uploaded_files>[^<]*</uploaded_files>\s*I've uploaded [^<]*<((?:pr|issue)_description)>"
+)
+
 _CONTEXT_TAGS = (
     r"system[-_]reminder|\w+_context|environment_details|user_info|EXTRA_INFO|CURRENT_DATETIME"
     r"|(?:user|skills|permissions|apps|plugins)[_ ]instructions|recommended_plugins|turn_aborted"
@@ -115,6 +119,14 @@ def leaves_the_task_to(system: Sequence[str], prompts: Sequence[str]) -> bool:
     if sum(map(len, prompts)) > _GO_AHEAD_CHARS:
         return False
     return all(map(_GO_AHEAD.fullmatch, prompts)) or any(map(_TASK_HEADING.search, system))
+
+
+def without_upload_notice(task: str) -> str:
+    """SWE-agent and OpenHands put an issue between a list of files and their own advice."""
+    if start := _UPLOAD_NOTICE.match(task):
+        issue, closed, _ = task[start.end() :].rpartition(f"</{start[1]}>")
+        return issue.strip() if closed and issue.strip() else task
+    return task
 
 
 def task_in(prompt: str, template: str = "") -> str:
