@@ -445,6 +445,10 @@ def test_the_review_needs_consent_and_buys_each_label_once(offline):
         recipe = changed(offline, teacher={"base_url": teacher.url})
         with pytest.raises(NotApproved):
             review_failures(recipe)
+        recipe.corpus_source.seen_keys.write_text('["A_KEY_THAT_IS_NOT_SET"]')
+        with pytest.raises(DataError, match="cannot be masked"):
+            review_failures(recipe, confirm=lambda estimate: True)
+        recipe.corpus_source.seen_keys.unlink()
         assert teacher.calls == 0
 
         (stage,) = review_failures(recipe, confirm=lambda estimate: True)

@@ -20,6 +20,7 @@ from midharness.recipe.templates import load_prompt_format
 from midharness.stages.pairs import withheld_tasks
 from midharness.stages.teacher_address import adopt_record, with_address
 from midharness.store.files import read_jsonl, write_json
+from midharness.store.seen_keys import require_seen_keys
 from midharness.store.stage import Counts, Stage, StageResult
 from midharness.teacher.answers import Answers
 from midharness.teacher.buying import Confirm
@@ -119,6 +120,7 @@ def review_failures(recipe: Recipe, confirm: Confirm | None = None) -> list[Stag
 def _review(
     recipe: Recipe, variant: Variant, requests: Requests, confirm: Confirm | None
 ) -> Counts:
+    require_seen_keys(recipe.corpus_source)
     wrong = {name: _disagreements(recipe, variant, name) for name in VERIFIERS}
     sampled = {name: pairs[: recipe.eval.review.cases] for name, pairs in wrong.items()}
     questions = _Cases(recipe, sampled, requests)
