@@ -117,3 +117,31 @@ def test_trials_outlast_a_new_port_but_not_a_new_host(recipe_with, tmp_path):
         folder_at("http://other.invalid/v1")
     (folder / "source.json").unlink()
     assert folder_at("http://other.invalid/v1") == folder
+
+
+def test_deleted_runs_stay_out_but_lost_ones_come_back(recipe_with):
+    data = recipe_with().data
+    collect(recipe_with())
+    gone, left = stored(data.runs)
+    write_jsonl(data.runs, [left])
+
+    assert collect(recipe_with()).seconds is None
+    assert collect(recipe_with(tasks=3)).counts["runs_deleted_by_hand"] == 1
+    assert len(stored(data.runs)) == 2 and gone not in stored(data.runs)
+
+    for path in data.collected, data.runs:
+        path.unlink()
+        collect(recipe_with(tasks=3))
+        assert len(stored(data.runs)) == 3
+
+
+def test_runs_that_a_kill_kept_from_being_stored_do_not_pass_for_deleted(recipe_with):
+    data = recipe_with().data
+    collect(recipe_with())
+    before = {path: path.read_bytes() for path in (data.runs, data.stage_record("collect"))}
+    collect(recipe_with(tasks=3))
+    for path, content in before.items():
+        path.write_bytes(content)
+
+    collect(recipe_with(tasks=3))
+    assert len(stored(data.runs)) == 3

@@ -235,3 +235,19 @@ def test_a_corpus_of_the_first_masking_is_rendered_again_to_the_same_bytes(make_
 
     assert corpus_masking(recipe.data) == 2
     assert json.loads(path.read_text())["outputs"] == record["outputs"]
+
+
+def test_edited_pairs_are_kept_and_unedited_ones_are_not(make_recipe):
+    recipe = make_recipe()
+    write_jsonl(recipe.data.runs, [one_state("a", "b", "c")])
+    pairs(recipe)
+    recipe.data.stage_record("pairs").unlink()
+    pairs(recipe)
+    pairs(recipe.model_copy(update={"seed": 1}))
+    assert not list(recipe.data_dir.glob("pairs.jsonl.kept-*"))
+
+    edited = stored_pairs(recipe)[:1]
+    write_jsonl(recipe.data.pairs, edited)
+    pairs(recipe)
+    assert list(read_jsonl(recipe.data_dir / "pairs.jsonl.kept-1", Pair)) == edited
+    assert len(stored_pairs(recipe)) == 3

@@ -13,11 +13,11 @@ from midharness.environments.table import environment_for
 from midharness.llm.sources import note_source
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.sections import Collect
-from midharness.store.files import read_json, read_jsonl, write_json
+from midharness.store.files import file_hash, read_json, read_jsonl, write_json
 from midharness.store.folders import DataFolder
 from midharness.store.manifests import exported_manifest
 from midharness.store.run_table import RunTable
-from midharness.store.stage import Counts, Stage, StageResult
+from midharness.store.stage import Counts, Stage, StageResult, saved_record
 from midharness.trajectories.endings import Ending
 from midharness.trajectories.run_store import RunStore, edit_runs
 
@@ -38,7 +38,7 @@ def collect(recipe: Recipe) -> StageResult:
         saved, environment = stage.saved(), environment_for(recipe.tasks_to_collect())
         is_same_set = saved is not None and set(stage.changed_settings(saved)) <= _SIZES
         attempts = environment.attempt(player, (recipe.collect or Collect()).runs)
-        return _store(recipe.data, attempts, is_same_set=is_same_set)
+        return _store(recipe.data, attempts, _missing(recipe.data)[0], is_same_set=is_same_set)
 
     result = stage.run(work)
     note_source(player.generator)
@@ -56,9 +56,8 @@ def _player(recipe: Recipe) -> Player:
 def collect_stage(recipe: Recipe) -> Stage:
     data, environment = recipe.data, environment_for(recipe.tasks_to_collect())
     settings = environment.collection(_player(recipe), (recipe.collect or Collect()).runs)
-    # Other stages add to runs.jsonl, so it is current as long as it holds our runs.
-    with RunTable(data.runs, Run) as stored:
-        lost = _collected(data) - stored.keys()
+    # Other stages add to runs.jsonl, so it is current as long as none of our runs is lost.
+    _, lost = _missing(data)
     stage = Stage(
         "collect",
         data.stage_record("collect"),
@@ -100,12 +99,21 @@ def _collected(data: DataFolder) -> set[str]:
     return set(read_json(data.collected, RunIds).root) if data.collected.exists() else set()
 
 
-def _store(data: DataFolder, attempts: Attempts, *, is_same_set: bool) -> Counts:
+def _missing(data: DataFolder) -> tuple[set[str], set[str]]:
+    """Our runs that the user deleted, and those lost to a kill or with all the others."""
+    ours, saved = _collected(data), saved_record(data.stage_record("collect"))
+    with RunTable(data.runs, Run) as stored:
+        missing = ours - stored.keys()
+    were_stored = saved and file_hash(data.collected) in saved.outputs.values()
+    return (missing, set()) if were_stored and missing != ours else (set(), missing)
+
+
+def _store(data: DataFolder, attempts: Attempts, deleted: set[str], *, is_same_set: bool) -> Counts:
     """Within one set, a run that is stored stays as it is: it may be edited or resampled."""
     runs = {each.run.run_id: each.run for task in attempts.tasks for each in task.attempts}
     earlier = _collected(data)
     with edit_runs(data) as store:
-        kept = {
+        kept = deleted | {
             run_id
             for run_id, run in runs.items()
             if run_id in store.runs and (is_same_set or store.runs[run_id] == run)
@@ -118,7 +126,7 @@ def _store(data: DataFolder, attempts: Attempts, *, is_same_set: bool) -> Counts
             store.transcripts.pop(run_id, None)
         store.runs.update((run_id, run) for run_id, run in runs.items() if run_id not in kept)
         for transcript in attempts.transcripts:
-            if store.runs[transcript.run_id] == runs[transcript.run_id]:
+            if store.runs.get(transcript.run_id) == runs[transcript.run_id]:
                 store.transcripts[transcript.run_id] = transcript
     write_json(data.collected, RunIds(list(runs)))
     endings = list(map(Ending.of, runs.values()))
@@ -126,6 +134,7 @@ def _store(data: DataFolder, attempts: Attempts, *, is_same_set: bool) -> Counts
     return {
         "tasks": len({run.task_id for run in runs.values()}),
         "runs": len(runs),
+        **({"runs_deleted_by_hand": n} if (n := len(deleted & runs.keys())) else {}),
         "crashed_runs": sum(ending.crashed for ending in endings),
         "steps": len(steps),
         "candidates": sum(len(step.candidates) for step in steps),

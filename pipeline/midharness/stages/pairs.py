@@ -10,11 +10,12 @@ from midharness.core.records import Pair, Run
 from midharness.environments.harbor.tasks import known_tasks
 from midharness.judging.pairing import PairedState, distinct_valid, pair_up, resolve
 from midharness.recipe.recipe import Recipe
-from midharness.store.files import read_jsonl, write_jsonl
+from midharness.store.files import file_hash, read_jsonl, write_jsonl
 from midharness.store.folders import DataFolder
 from midharness.store.label_file import read_judgments
 from midharness.store.run_table import RunTable
-from midharness.store.stage import Counts, Stage, StageResult
+from midharness.store.stage import Counts, Stage, StageResult, saved_record
+from midharness.store.user_files import kept_name
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,20 @@ def paired_runs(data: DataFolder) -> Iterator[list[PairedState]]:
     """The stored pairs with their states, a run at a time, in the order of the runs' ids."""
     with RunTable(data.runs, Run) as runs:
         yield from resolve(runs.values(), read_jsonl(data.pairs, Pair))
+
+
+def _replace_pairs(data: DataFolder, new: Iterable[Pair]) -> int:
+    """A file that is neither the last one written nor the new one is the user's, and is kept."""
+    saved, found = saved_record(data.stage_record("pairs")), file_hash(data.pairs)
+    if found is None or (saved and found in saved.outputs.values()):
+        return write_jsonl(data.pairs, new)
+    kept = data.pairs.replace(kept_name(data.pairs))
+    written = write_jsonl(data.pairs, new)
+    if file_hash(data.pairs) == found:
+        kept.unlink()
+    else:
+        log.warning("The former %s is kept as %s, since it may hold your edits.", data.pairs, kept)
+    return written
 
 
 def _write_pairs(recipe: Recipe) -> Counts:
@@ -106,7 +121,7 @@ def _write_pairs(recipe: Recipe) -> Counts:
             raise DataError(f"All {len(unique)} pairs {advice}")
         log.warning("%d pairs are left out. They %s", len(left_out), advice)
     sent = (pair for pair in unique.values() if pair.pair_id not in left_out)
-    written = write_jsonl(recipe.data.pairs, sent)
+    written = _replace_pairs(recipe.data, sent)
     return {
         **counts,
         "repeated_pairs": len(drawn) - len(unique),

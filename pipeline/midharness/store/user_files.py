@@ -35,8 +35,7 @@ def replacing(folder: Path, record: Path, editable: tuple[str, ...] = ()) -> Ite
         theirs = sorted(name for name, _ in found.items() - before.items())
         # After a kill in the next lines, either may be in place.
         write_json(listing, _Listing([before, now]))
-        names = (folder.with_name(f"{folder.name}.kept-{number}") for number in count(1))
-        kept = next(path for path in names if not path.exists())
+        kept = kept_name(folder)
         if theirs:
             folder.rename(kept)
     write_json(listing, _Listing([now]))
@@ -55,6 +54,12 @@ def replacing(folder: Path, record: Path, editable: tuple[str, ...] = ()) -> Ite
         log.info("Your %s stays as it is.", folder / name)
     if theirs and not left:
         remove(kept)
+
+
+def kept_name(path: Path) -> Path:
+    """A free name beside it, for what may hold the user's work."""
+    names = (path.with_name(f"{path.name}.kept-{number}") for number in count(1))
+    return next(name for name in names if not name.exists())
 
 
 def _listed(listing: Path) -> list[_Hashes]:
