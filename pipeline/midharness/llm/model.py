@@ -1,6 +1,6 @@
 """The one interface to a generator or verifier, on a server or in process."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from pydantic import Field
@@ -11,14 +11,6 @@ from midharness.judging.calls import LabelPair, Usage
 Message = dict[str, Any]
 """In the form of OpenAI's Chat Completions."""
 
-# How OpenAI, vLLM, SGLang and llama.cpp say that a prompt does not fit.
-TOO_LONG_SIGNS = (
-    "context_length_exceeded",
-    "string_above_max_length",
-    "maximum context length",
-    "maximum model length",
-    "exceed_context_size",
-)
 TOP_TOKENS = 20  # The most that vLLM and OpenAI return.
 
 
@@ -41,6 +33,10 @@ class Request(Record):
     """For `decide`."""
     candidate_chars: int | None = Field(default=None, exclude=True)
     """The last message ends with this much about candidates. Later steps continue the rest."""
+    spellings: Mapping[int, str] = Field(default={}, exclude=True)
+    """Tokens by id. A server that can gives their log-probabilities in place of the likeliest."""
+    open_ended: bool = Field(default=False, exclude=True)
+    """On a server that can, the prompt stops within its last message, with nothing to close it."""
 
 
 def verifier_request(messages: Sequence[Message], **settings: Any) -> Request:
@@ -58,6 +54,10 @@ class Sample(Record):
 
 class PromptTooLong(Exception):
     """This request does not fit the model's context. Others may."""
+
+
+class PromptRefused(PromptTooLong):
+    """A server's content filter will not take this request. It too says nothing of others."""
 
 
 class Model(Protocol):

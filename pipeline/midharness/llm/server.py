@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import httpx2
@@ -18,7 +18,8 @@ from midharness.core.records import encodable
 from midharness.judging.calls import Usage
 from midharness.judging.verdicts import InvalidReply, preference_for_a
 from midharness.llm.client import open_client
-from midharness.llm.model import TOO_LONG_SIGNS, TOP_TOKENS, PromptTooLong, Request, Sample
+from midharness.llm.model import TOP_TOKENS, PromptRefused, PromptTooLong, Request, Sample
+from midharness.llm.rejections import read_error
 from midharness.llm.sending import Sender
 from midharness.recipe.specs import Endpoint
 
@@ -26,6 +27,10 @@ Body = dict[str, Any]
 """A request or a completion, as JSON."""
 
 QUOTED_CHARS = 500
+TOKENIZE_SECONDS = 5
+# Asked for by id, labels come back even from a model that is about to say something else.
+_UNLIKELY_NATS = math.log(1e6)
+_CONTINUED = {"continue_final_message": True, "add_generation_prompt": False}
 _NAMES_N = re.compile(r"(?<![\w\\-])n(?:_cmpl)?(?![\w-])")
 
 
@@ -45,12 +50,12 @@ class ServerModel:
         self._sender = Sender(client)
         self._slots = asyncio.Semaphore(concurrency)
         self._most_choices: int | None = None
+        self._takes_open_ends = True
         self.address = client.base_url.copy_with(userinfo=b"", query=None)
 
     async def sample(self, request: Request) -> list[Sample]:
-        completions = await self._answer(self._body(request), request.n)
         samples = []
-        for completion in completions:
+        for completion in await self._sampled(request):
             for choice in completion["choices"]:
                 message = encodable({k: v for k, v in choice["message"].items() if v is not None})
                 if request.prefill:
@@ -67,16 +72,27 @@ class ServerModel:
         floor = min(logprobs.values())
         first, second, needs_both = request.labels
         a, b = logprobs.get(first, floor), logprobs.get(second, floor)
-        if not {first, second} <= logprobs.keys() and (needs_both or abs(a - b) < math.log(99)):
+        lacks_one = not {first, second} <= logprobs.keys()
+        is_unsure = lacks_one and (needs_both or abs(a - b) < math.log(99))
+        if is_unsure or max(a, b) < max(logprobs.values()) - _UNLIKELY_NATS:
             raise InvalidReply(
                 f"The verifier at {self.address} did not give the log-probabilities of both "
-                f"{first} and {second} among its {len(logprobs)} likeliest tokens. Check that "
+                f"{first} and {second} among its likeliest tokens. Check that "
                 "thinking is off, or set verifier.variant to reasoning."
             )
         return preference_for_a(a, b), usage
 
     async def likeliest(self, request: Request) -> dict[str, float]:
         return (await self._first_token(request))[0]
+
+    async def first_token_id(self, text: str) -> int | None:
+        """None from a server without vLLM's /tokenize, which lies beside /v1."""
+        asked = json.dumps({"model": self.name, "prompt": text, "add_special_tokens": False})
+        with suppress(ModelError, TimeoutError, ValueError, LookupError, TypeError):
+            async with asyncio.timeout(TOKENIZE_SECONDS):
+                response = await self._send("/../tokenize", asked.encode(), {}, self.name)
+            return int(response.json()["tokens"][0])
+        return None
 
     async def completions(self, body: Body, n: int) -> list[Body]:
         """With `n` choices in all, even from a server that ignores or limits `n`."""
@@ -152,22 +168,42 @@ class ServerModel:
             self._most_choices = len(choices)
         return completion
 
+    async def _sampled(self, request: Request) -> list[Body]:
+        body = self._body(request)
+        if not (request.open_ended and self._takes_open_ends):
+            return await self._answer(body, request.n)
+        try:
+            return await self._answer(body | _CONTINUED, request.n)
+        except Refused as error:
+            if error.status not in (400, 422, 500):
+                raise
+        completions = await self._answer(body, request.n)
+        self._takes_open_ends = False  # Only now is it sure that the open end was the cause.
+        return completions
+
     async def _answer(self, body: Body, n: int) -> list[Body]:
         try:
             return await self.completions(body, n)
         except Refused as error:
-            if error.status == 400 and any(words in error.body for words in TOO_LONG_SIGNS):
-                raise PromptTooLong(error.body) from None
+            if cause := read_error(error.status, error.body).rejection:
+                kind = PromptTooLong if cause == "prompt_too_long" else PromptRefused
+                raise kind(error.body) from None
             raise
 
     async def _first_token(self, request: Request) -> tuple[dict[str, float], Usage]:
         request = request.model_copy(update={"max_tokens": 1})
         body = self._body(request) | {"logprobs": True, "top_logprobs": TOP_TOKENS}
+        if ids := list(request.spellings):
+            body |= {"logprob_token_ids": ids, "return_tokens_as_token_ids": True}
+        spelt = {f"token_id:{id_}": text for id_, text in request.spellings.items()}
         (completion,) = await self._answer(body, 1)
         try:
             top = completion["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
             # Where two tokens are spelt alike, the likelier stays.
-            logprobs = {item["token"]: float(item["logprob"]) for item in reversed(top)}
+            logprobs = {
+                spelt.get(item["token"], item["token"]): float(item["logprob"])
+                for item in reversed(top)
+            }
         except (LookupError, TypeError, ValueError):
             logprobs = {}
         if not logprobs or not all(map(math.isfinite, logprobs.values())):
@@ -195,7 +231,7 @@ class ServerModel:
             body["chat_template_kwargs"] = {"enable_thinking": request.thinking}
         if request.prefill:
             body["messages"].append({"role": "assistant", "content": request.prefill})
-            body |= {"continue_final_message": True, "add_generation_prompt": False}
+            body |= _CONTINUED
         return body
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
@@ -39,6 +39,8 @@ class Verifier:
     warms_cache: bool = False
     labels: LabelPair | None = None
     """The variant's labels as the model's tokenizer begins them, where that is known."""
+    spellings: Mapping[int, str] = field(default_factory=dict)
+    """The labels by token id, where those are known."""
 
     async def choose(self, state: State, candidates: Sequence[str | None], seed: int) -> Selection:
         """The one selection function. A failed call is kept and left out; it never raises."""
@@ -134,13 +136,16 @@ class _Inquiry:
         ]
 
     async def _warm_up(self, prompt: Prompt) -> None:
-        """Calls that arrive together on a cold server would each compute the state."""
+        """Calls that arrive together on a cold server would each compute the state.
+
+        A hybrid model resumes only from where a prompt ended, so this one ends at the state.
+        """
         if self.verifier.warms_cache and sum(map(len, prompt.context)) >= WARM_FROM_CHARS:
             request = self._request(replace(prompt, candidates=""), None, 0)
             call = Call(stage="warm-up", shown=())
             try:
                 (sample,) = await self.verifier.model.sample(
-                    request.model_copy(update={"max_tokens": 1})
+                    request.model_copy(update={"max_tokens": 1, "open_ended": True})
                 )
                 self.calls.append(call.model_copy(update={"usage": sample.usage}))
             except (PromptTooLong, ModelError) as error:
@@ -159,6 +164,7 @@ class _Inquiry:
             max_tokens=settings.reply_tokens,
             seed=self.seed + number,
             labels=self.verifier.labels or VARIANTS[self.verifier.variant].labels,
+            spellings=self.verifier.spellings,
             candidate_chars=len(self._context.terminal) + len(prompt.candidates),
         )
 

@@ -18,6 +18,7 @@ from midharness.verifier.adapter import trained_manifest
 from midharness.verifier.check import check_files, check_logprobs, check_served
 from midharness.verifier.choosing import Verifier
 from midharness.verifier.identity import frontier_price
+from midharness.verifier.label_ids import label_spellings
 
 
 @asynccontextmanager
@@ -57,6 +58,7 @@ async def open_verifier(spec: VerifierSpec) -> AsyncIterator[Verifier]:
             adapter=name if spec.has_adapter else None,
             warms_cache=settings.warm_cache and isinstance(model, ServerModel),
             labels=manifest.labels if manifest else None,
+            spellings=await label_spellings(model, settings, manifest),
         )
 
 
