@@ -15,6 +15,7 @@ from midharness.store.files import read_jsonl, write_json, write_jsonl, write_te
 from midharness.store.stage import Stage
 from midharness_eval.report import sampling
 from midharness_eval.report.geometry import Axis
+from midharness_eval.report.shown import TEXT_CHARS
 from midharness_eval.report.stage import write_report
 from midharness_eval.results import Review, ReviewedPair, load_answers
 from tests.support.corpora import judged, with_corpus
@@ -106,7 +107,7 @@ def test_changed_runs_are_flagged_and_never_shown_with_old_labels(make_recipe):
     write_jsonl(recipe.data.runs, [made_up_runs()[0], made_up_runs(tasks=2, task_chars=60)[1]])
 
     assert statuses(recipe)["pairs"] == "out of date"
-    assert "2 no longer match their runs" in words(recipe)
+    assert "2 belong to runs that have changed" in words(recipe)
     assert len(browsable(recipe)["states"]) == 1
 
 
@@ -189,7 +190,7 @@ def test_a_loss_that_is_no_number_is_counted_and_not_drawn(make_recipe):
 
 def test_credentials_are_masked_before_a_text_is_cut(make_recipe):
     token, password = "ghp_" + "a1B2c3" * 6, "sw0rdfish-42"
-    across_the_cut = f"{'.' * (sampling.TEXT_CHARS // 2 - 20)} {token} {'.' * 9_000}"
+    across_the_cut = f"{'.' * (TEXT_CHARS // 2 - 20)} {token} {'.' * 9_000}"
     steps = [
         Step(command=f"login {password}", observation=across_the_cut, candidates=["a", "b"]),
         Step(command=f"export DB_PASSWORD={password}", candidates=["a", f"echo {token}"]),

@@ -45,12 +45,13 @@ def measure(variant: Variant, rings: Sequence[Ring]) -> OfflineResult:
     )
 
 
-def top_candidate(answers: Iterable[tuple[Pair, Answer]]) -> int:
-    """By plain wins. A tie wins nothing, and equal counts go to the earliest candidate."""
+def leaders(answers: Iterable[tuple[Pair, Answer]]) -> list[int]:
+    """The candidates with the most plain wins, the earliest first. A tie wins nothing."""
     wins: Counter[int] = Counter()
     for pair, answer in answers:
         wins.update({pair.a: int(winner(answer) == "A"), pair.b: int(winner(answer) == "B")})
-    return max(sorted(wins), key=wins.__getitem__)
+    most = max(wins.values())
+    return [place for place in sorted(wins) if wins[place] == most]
 
 
 def chosen_candidate(answers: Sequence[tuple[Pair, Answer]], variant: Variant | None) -> int | None:
@@ -122,8 +123,8 @@ def _agreement(
         verification_agreement=_mean(
             (
                 ring[0].pair.task_id,
-                top_candidate((p.pair, p.teacher) for p in ring)
-                == top_candidate((p.pair, p.answers[name]) for p in ring),
+                leaders((p.pair, p.teacher) for p in ring)[0]
+                == leaders((p.pair, p.answers[name]) for p in ring)[0],
             )
             for ring in whole
         ),

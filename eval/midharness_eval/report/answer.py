@@ -28,6 +28,7 @@ CLAIMS = {
 class Gain:
     measure: str
     estimate: Estimate
+    tasks: int
 
     @property
     def spell(self) -> Format:
@@ -47,9 +48,9 @@ def gains(findings: Findings) -> dict[Variant, Gain]:
     for variant in findings.recipe.train.variants:
         online, offline = findings.online.get(f"distilled-{variant}"), findings.offline.get(variant)
         if online and online.difference:
-            found[variant] = Gain("Pass@1", online.difference)
+            found[variant] = Gain("Pass@1", online.difference, online.scores.tasks)
         elif offline and (gain := offline.verifiers["distilled"].choice_gain):
-            found[variant] = Gain(CHOICE, gain)
+            found[variant] = Gain(CHOICE, gain, offline.verifiers["distilled"].choice_tasks)
     return found
 
 
@@ -57,7 +58,8 @@ def headline(found: Mapping[Variant, Gain]) -> list[str]:
     """Speaks of every measured variant, so that the luckier one never stands for both."""
     claims = {variant: CLAIMS[gain.measure][gain.direction] for variant, gain in found.items()}
     if len(claims) > 1 and len(same := set(claims.values())) == 1:
-        return [f"With either distilled verifier, {same.pop()}."]
+        each = "either" if len(claims) == 2 else "each"
+        return [f"With {each} distilled verifier, {same.pop()}."]
     return [
         f"With the distilled {words(variant)} verifier, {claim}."
         for variant, claim in claims.items()

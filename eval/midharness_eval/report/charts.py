@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from midharness.core.estimates import Estimate
-from midharness.core.figures import number, share, words
+from midharness.core.figures import counted, number, share, words
 from midharness_eval.report.geometry import Axis, Chart, Point, Series, heights
 from midharness_eval.report.tables import COLUMNS
 from midharness_eval.report.training import Logged
@@ -32,7 +32,7 @@ def training_charts(variant: str, curve: Sequence[Logged]) -> Iterator[Chart]:
 
 def turn_charts(result: OfflineResult) -> Iterator[Chart]:
     turns = list(dict.fromkeys(turn for v in result.verifiers.values() for turn in v.by_turn))
-    for key in "pairwise_agreement", "verification_agreement":
+    for key, unit in ("pairwise_agreement", "pairs"), ("verification_agreement", "states"):
         series = []
         for place, (name, measures) in enumerate(result.verifiers.items()):
             found = [
@@ -43,7 +43,18 @@ def turn_charts(result: OfflineResult) -> Iterator[Chart]:
             series += [Series(words(name), words(name), found)] if found else []
         if series:
             x, y = Axis.of_names("Turn", turns), Axis.covering(COLUMNS[key][0], [1], share)
-            yield Chart(f"{words(result.variant).capitalize()}, by turn", "lines", x, y, series)
+            title = f"{words(result.variant).capitalize()}, by turn"
+            yield Chart(title, "lines", x, y, series, _turn_sizes(result, unit))
+
+
+def _turn_sizes(result: OfflineResult, unit: str) -> str:
+    sizes = {
+        words(name): ", ".join(f"{getattr(a, unit):,} in {t}" for t, a in measures.by_turn.items())
+        for name, measures in result.verifiers.items()
+    }
+    if len(same := set(sizes.values())) == 1:
+        return f"{unit.capitalize()}: {same.pop()}."
+    return " ".join(f"{unit.capitalize()}, {name}: {text}." for name, text in sizes.items() if text)
 
 
 def distributions(result: OfflineResult) -> dict[str, ScoreDistribution]:
@@ -62,7 +73,7 @@ def score_charts(result: OfflineResult) -> Iterator[Chart]:
         for name, distribution in distributions(result).items():
             counts = getattr(distribution, key)
             bars = [Point(place, count / sum(counts)) for place, count in enumerate(counts)]
-            series.append(Series(name, name, bars))
+            series.append(Series(f"{name}, {sum(counts):,} {unit}", name, bars))
         if len(series) > 1:
             x = Axis.of_names(title, [str(first + place) for place in range(10)])
             y = Axis.covering(f"Share of {unit}", heights(series), share)
@@ -97,7 +108,8 @@ def _cost_chart(results: Sequence[OnlineResult], key: str) -> Chart | None:
         Axis.covering(f"{title} a run", (one.points[0].x for one in series), spell),
         Axis.covering("Pass@1", heights(series), share),
         series,
-        note=unknown and f"This cost was not measured for {unknown}.",
+        note=f"On {counted(results[0].scores.tasks, 'task')}."
+        + (unknown and f" This cost was not measured for {unknown}."),
     )
 
 

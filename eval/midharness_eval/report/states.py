@@ -2,20 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from midharness.core.figures import words
 from midharness.core.records import Answer, Failure, Judgment, Pair, Verdict
-from midharness.environments.interface import Tournament
-from midharness.judging.calls import Call
-from midharness.judging.verdicts import InvalidReply, parse_verdict
 from midharness.recipe.recipe import Recipe
 from midharness.stages.splitting import read_split
 from midharness.store.files import read_jsonl
 from midharness.store.labels import corpus_labels
-from midharness_eval.offline.agreement import top_candidate
+from midharness_eval.offline.agreement import leaders
 from midharness_eval.results import load_answers, load_review, winner
 
 TEACHER = "teacher"
@@ -33,10 +29,10 @@ class CorpusState:
     notes: dict[tuple[str, str], str] = field(default_factory=dict)
     """By judge and pair: why it failed, or what the failure review said."""
 
-    def top(self, judge: str) -> int | None:
-        """None unless the judge validly answered every pair."""
+    def leaders(self, judge: str) -> list[int]:
+        """Empty unless the judge validly answered every pair."""
         answers = [(pair, self.answers.get(judge, {}).get(pair.pair_id)) for pair in self.pairs]
-        return None if any(answer is None for _, answer in answers) else top_candidate(answers)
+        return [] if any(answer is None for _, answer in answers) else leaders(answers)
 
     def differs(self, judge: str, pair_id: str) -> bool:
         answer = self.answers[judge].get(pair_id)
@@ -47,10 +43,11 @@ class CorpusState:
         return winner(answer) != expected
 
     def summary(self, judge: str) -> Json:
-        top, expected = self.top(judge), self.top(TEACHER)
+        best, expected = self.leaders(judge), self.leaders(TEACHER)
         return {
-            "top": top,
-            "otherTop": None not in (top, expected) and top != expected,
+            "top": best[0] if len(best) == 1 else None,
+            "tied": best if len(best) > 1 else [],
+            "otherTop": bool(best and expected) and set(best).isdisjoint(expected),
             "otherWinners": sum(self.differs(judge, pair) for pair in self.answers[judge]),
             "invalid": sum(answer is None for answer in self.answers[judge].values()),
         }
@@ -68,7 +65,9 @@ class CorpusState:
             {
                 "shown": [pair.a, pair.b],
                 "answers": {
-                    judge: _answer(answers[pair.pair_id], self.notes.get((judge, pair.pair_id)))
+                    judge: describe_answer(
+                        answers[pair.pair_id], self.notes.get((judge, pair.pair_id))
+                    )
                     | {"differs": self.differs(judge, pair.pair_id)}
                     for judge, answers in self.answers.items()
                     if pair.pair_id in answers
@@ -99,19 +98,6 @@ def corpus_states(recipe: Recipe) -> list[CorpusState]:
     return states
 
 
-def describe_tournament(tournament: Tournament) -> Json:
-    calls = [call for call in tournament.calls if call.stage != "warm-up"]
-    invalid = sum(call.failure is not None for call in calls)
-    return {
-        "judges": {"verifier": {"top": tournament.chosen, "invalid": invalid}},
-        "fallback": tournament.fallback,
-        "comparisons": [
-            {"shown": call.shown, "stage": call.stage, "answers": {"verifier": _reply(call)}}
-            for call in calls
-        ],
-    }
-
-
 def _answers(recipe: Recipe) -> Iterator[tuple[str, str, Answer]]:
     source = recipe.corpus_source
     path = source.gold.labels if corpus_labels(source) == "gold" else source.judgments
@@ -139,20 +125,8 @@ def _judge(name: str, variant: str) -> str:
     return f"{words(name)} {words(variant)}"
 
 
-def _answer(answer: Answer, note: str | None = None) -> Json:
+def describe_answer(answer: Answer, note: str | None = None) -> Json:
     shown: Json = {"winner": winner(answer)} | ({"note": note} if note else {})
     if isinstance(answer, Verdict):
         return shown | {"scores": [answer.score_a, answer.score_b], "text": answer.reasoning}
     return shown if answer is None else shown | {"preference": round(answer, 3)}
-
-
-def _reply(call: Call) -> Json:
-    if call.preference is not None and len(call.shown) == 1:
-        return {"text": f"Score: {call.preference:.1%} for Yes"}
-    if call.preference is not None:
-        return _answer(call.preference)
-    if call.failure is not None:
-        return _answer(None, call.failure) | {"text": call.reply}
-    with suppress(InvalidReply):
-        return _answer(parse_verdict(call.reply or ""))
-    return {"text": call.reply}  # Listwise and pointwise replies are shown as they came.

@@ -1,5 +1,6 @@
 """The report's figures as named lists of rows, for the page, report.json and wandb."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
@@ -7,9 +8,13 @@ from typing import Any
 from midharness.core.estimates import Estimate
 from midharness.core.figures import duration, number, points, score_change, share, usd, words
 from midharness.core.tracking import avoid_login_prompt, wandb_project
+from midharness.masking.masker import Masker
 from midharness.recipe.recipe import Recipe
+from midharness_eval.report.changes import TaskChange
+from midharness_eval.report.choices import asked, differs_from_first
 from midharness_eval.report.findings import Findings
 from midharness_eval.report.funnel import funnel
+from midharness_eval.report.recording import ProxyRecording
 
 TableRow = dict[str, Any]
 Tables = dict[str, list[TableRow]]
@@ -24,6 +29,9 @@ COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "verifier": ("Verifier", words),
     "breakdown": ("By", words),
     "category": ("Category", words),
+    "cause": ("Cause", str),
+    "zero_shot": ("Zero-shot", str),
+    "rows": ("Rows available", number),
     "turns": ("Turns", str),
     "pass_at_1": ("Pass@1", share),
     "pass_at_k": ("Pass@k", share),
@@ -78,6 +86,8 @@ def tables(findings: Findings) -> Tables:
         "swap_audit": [{k: v for k, v in audit.items() if k != "spent_usd"}] if audit else [],
         "training": [
             {"variant": variant, **record.counts, "seconds": record.seconds}
+            | {"rows_trained_on": findings.rows_trained_on(variant)}
+            | {"epochs": findings.epochs[variant]}
             for variant in dict.fromkeys(findings.recipe.train.variants)
             if (record := findings.records.get(f"train {variant}"))
         ],
@@ -87,7 +97,9 @@ def tables(findings: Findings) -> Tables:
             for entry in curve
         ],
         "choice_gain": [
-            who | {"choice_gain": measures.choice_gain, "states": measures.choice_states}
+            who
+            | {"choice_gain": measures.choice_gain, "states": measures.choice_states}
+            | {"tasks": measures.choice_tasks}
             for who, measures in verifiers
         ],
         "agreement": [who | dict(measures.shared) for who, measures in verifiers],
@@ -127,7 +139,44 @@ def tables(findings: Findings) -> Tables:
             for by, groups in result.breakdowns.items()
             for name, group in groups.items()
         ],
+        "tasks_won_and_lost": list(_outcome_rows(findings.changes)),
+        "changed_tasks": [change_row(c) for c in findings.changes if c.outcome != "unchanged"],
     }
+
+
+def recording_tables(recording: ProxyRecording) -> Tables:
+    steps = list(recording.steps())
+    calls = [call for step in steps for call in asked(step)]
+    causes = Counter(step.fallback for step in steps if step.fallback)
+    totals = {
+        "runs": len(recording.threads),
+        "steps": len(steps),
+        "changed_steps": sum(map(differs_from_first, steps)),
+        "fallbacks": causes.total(),
+        "verifier_calls": len(calls),
+        "failed_verifier_calls": sum(call.failure is not None for call in calls),
+    }
+    rows = [{"cause": Masker().mask(cause), "steps": n} for cause, n in causes.most_common()]
+    return {"recording": [totals], "recorded_fallbacks": rows}
+
+
+def change_row(change: TaskChange) -> TableRow:
+    task_id = Masker().mask(change.task_id)
+    return {
+        "setting": change.setting,
+        "task_id": task_id,
+        "outcome": change.outcome,
+        **change.counts,
+    }
+
+
+def _outcome_rows(changes: list[TaskChange]) -> Iterator[TableRow]:
+    outcomes: dict[str, Counter[str]] = defaultdict(Counter)
+    for change in changes:
+        outcomes[change.setting][change.outcome] += 1
+    for setting, counts in outcomes.items():
+        named = {outcome: counts[outcome] for outcome in ("won", "lost", "unchanged")}
+        yield {"setting": setting, **named, "tasks": counts.total()}
 
 
 def _review_rows(findings: Findings) -> Iterator[TableRow]:

@@ -1,4 +1,4 @@
-"""The training curves, from the log that the trainer leaves beside each adapter."""
+"""How training went, from the log that the trainer leaves beside each adapter."""
 
 from pathlib import Path
 
@@ -16,15 +16,19 @@ class Logged(BaseModel):
 
 
 class TrainerState(BaseModel):
-    log_history: list[Logged]
+    log_history: list[Logged] = []
+    epoch: float | None = None
+
+    @property
+    def curve(self) -> list[Logged]:
+        # The closing entry holds means over the whole run, and no loss.
+        return [entry for entry in self.log_history if entry.loss is not None]
 
 
 def trainer_state(recipe: Recipe, variant: Variant) -> Path:
     return recipe.checkpoints.adapter(variant) / "trainer_state.json"
 
 
-def read_curve(recipe: Recipe, variant: Variant) -> list[Logged]:
+def read_trainer_state(recipe: Recipe, variant: Variant) -> TrainerState:
     path = trainer_state(recipe, variant)
-    history = read_json(path, TrainerState).log_history if path.exists() else []
-    # The closing entry holds means over the whole run, and no loss.
-    return [entry for entry in history if entry.loss is not None]
+    return read_json(path, TrainerState) if path.exists() else TrainerState()
