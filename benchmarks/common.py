@@ -14,6 +14,7 @@ from midharness.recipe.recipe import Recipe
 from midharness.recipe.templates import load_prompt_format
 from midharness.stages.pairs import paired_runs
 from midharness.store.files import read_jsonl
+from tests.support.shapes import NINE_B
 
 PROGRAM = Path(sys.executable).parent / "midharness"
 RUNS_VARIABLE = "BENCHMARK_RUNS"
@@ -22,18 +23,7 @@ SHAPES = {
     "small": {"width": 256, "vocab": 2048},
     # Attention is also cut, to about its share at 9B on these rows.
     "narrow": {"width": 256, "vocab": 2048, "num_attention_heads": 1, "head_dim": 16},
-    "9b": {
-        "width": 4096,
-        "vocab": 248_320,
-        "num_hidden_layers": 32,
-        "num_attention_heads": 16,
-        "num_key_value_heads": 4,
-        "head_dim": 256,
-        "linear_num_key_heads": 16,
-        "linear_num_value_heads": 32,
-        "linear_key_head_dim": 128,
-        "linear_value_head_dim": 128,
-    },
+    "9b": NINE_B,
 }
 
 
