@@ -4,21 +4,13 @@ import asyncio
 import shutil
 
 import pytest
-import torch
 from openai import AsyncOpenAI, BadRequestError
-from peft import LoraConfig, get_peft_model
-from pydantic_core import to_jsonable_python
 
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.records import State
 from midharness.llm.engine import Engine
-from midharness.llm.weights import load_base
 from midharness.recipe.recipe import Recipe
-from midharness.recipe.templates import load_prompt_format
-from midharness.stages.export import export
-from midharness.stages.train import training_stage
-from midharness.store.files import write_json
-from midharness.store.manifests import PROVENANCE, WEIGHTS, Provenance, exported_manifest
+from midharness.store.manifests import WEIGHTS, exported_manifest
 from midharness.trajectories.recorded.steps import read_steps
 from tests.support.model_server import (
     ModelServer,
@@ -29,6 +21,7 @@ from tests.support.model_server import (
     verifier_of,
 )
 from tests.support.models import save_model, tiny_config
+from tests.support.random_exports import with_random_exports
 
 
 @pytest.fixture(scope="module")
@@ -43,22 +36,7 @@ def recipe(tmp_path_factory):
         train={"variants": ["decision"]},
         verifier={"variant": "decision"},
     )
-    torch.manual_seed(0)
-    lora = LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False)
-    get_peft_model(load_base(recipe.model), lora).save_pretrained(
-        recipe.checkpoints.adapter("decision")
-    )
-    provenance = Provenance(
-        base_model=recipe.model,
-        variant="decision",
-        prompt_format=load_prompt_format(recipe.prompt),
-        corpus_sha256="",
-        task_ids=[],
-        settings=to_jsonable_python(training_stage(recipe, "decision").settings),
-    )
-    write_json(recipe.checkpoints.adapter("decision") / PROVENANCE, provenance)
-    export(recipe)
-    return recipe
+    return with_random_exports(recipe)
 
 
 def changed(recipe, section, **settings):
