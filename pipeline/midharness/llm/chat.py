@@ -6,14 +6,20 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from jinja2 import TemplateError
 from transformers import AutoTokenizer
 
 from midharness.core.errors import ModelError
 from midharness.judging.calls import LabelPair
+from midharness.llm.chat_template import require_verifier_template
 from midharness.llm.encoding import Encoder
 from midharness.llm.model import Message, Request
 from midharness.llm.weights import explained_loading
 from midharness.prefix.tree import common_length
+
+
+class UnfitMessages(ModelError, TemplateError):
+    """The model's chat template will not take them."""
 
 
 class Chat:
@@ -36,6 +42,7 @@ class Chat:
         return self._encoder.encode([self._text(request) for request in requests])
 
     def answers(self, texts: Sequence[str]) -> list[list[int]]:
+        require_verifier_template(self._model, self.tokenizer.get_chat_template())
         # Not through the template, which may rewrite an answer or the prompt before it.
         return [[*ids, self.end_of_turn] for ids in self._encoder.encode(texts)]
 
@@ -85,13 +92,19 @@ class Chat:
         return message
 
     def _text(self, request: Request) -> str:
-        text: str = self.tokenizer.apply_chat_template(
-            [_for_template(message) for message in request.messages],
-            tools=list(request.tools) or None,
-            tokenize=False,
-            add_generation_prompt=True,
-            **({} if request.thinking is None else {"enable_thinking": request.thinking}),
-        )
+        try:
+            text: str = self.tokenizer.apply_chat_template(
+                [_for_template(message) for message in request.messages],
+                tools=list(request.tools) or None,
+                tokenize=False,
+                add_generation_prompt=True,
+                **({} if request.thinking is None else {"enable_thinking": request.thinking}),
+            )
+        except TemplateError as error:
+            raise UnfitMessages(
+                f"The chat template of {self._model} refuses these messages ({error}). "
+                "Set `model` to one whose template takes them."
+            ) from None
         return text + request.prefill
 
 

@@ -12,6 +12,7 @@ from midharness.core.records import Failure, Judgment, Pair, Verdict
 from midharness.environments.embedded.families import TASKS_VERSION
 from midharness.judging.variants.table import VARIANTS
 from midharness.judging.verdicts import REASONING_WORDS
+from midharness.llm.chat_template import require_verifier_template
 from midharness.llm.sources import sampling_identity
 from midharness.recipe.recipe import Recipe
 from midharness.stages.judge_given import check_scores, given_labels
@@ -62,6 +63,7 @@ def judge(
     stage, halts, file = judge_stage(recipe), list[BaseException](), judgments_file(data)
 
     def ask_teacher() -> Counts:
+        require_verifier_template(recipe.model)
         questions = _questions(recipe)
         with open_ledger(data.ledger, parse_answer) as ledger:
             answers = Answers(questions, ledger)
@@ -118,6 +120,7 @@ def estimate_judging(
         pairs, labels = read_jsonl(recipe.data.pairs, Pair), _executed_before(recipe.data, stage)
         chosen = _to_execute(recipe, pairs, labels, limit, retry_failed)
         return Quote("the execution teacher", calls=len(chosen))
+    require_verifier_template(recipe.model)
     ledger = read_ledger(recipe.data.ledger, parse_answer)
     questions, file = _questions(recipe), judgments_file(recipe.data)
     answers = Answers(questions, ledger, dry_run=True)

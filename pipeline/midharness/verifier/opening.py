@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from midharness.core.errors import ModelError, RecipeError
 from midharness.judging.prompts import Renderer
+from midharness.llm.chat_template import require_verifier_template
 from midharness.llm.local import LocalModel
 from midharness.llm.model import VerifierModel
 from midharness.llm.server import ServerModel, connected
@@ -96,6 +97,8 @@ def _frontier_settings(spec: VerifierSpec, server: Endpoint) -> Teacher:
 def _in_process(spec: VerifierSpec) -> LocalModel:
     if spec.has_adapter and not (spec.export / WEIGHTS).is_file():
         raise RecipeError(f"There is no adapter in {spec.export}. Copy its files there.")
+    if spec.settings.decides and not spec.has_adapter:
+        require_verifier_template(spec.base.weights)
     adapters = {spec.settings.model: spec.export} if spec.has_adapter else None
     return LocalModel(spec.base.weights, adapters)
 
