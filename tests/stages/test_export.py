@@ -1,4 +1,4 @@
-import shlex
+import json
 import shutil
 
 import pytest
@@ -13,11 +13,13 @@ from transformers import (
 )
 
 from midharness.core.errors import ModelError
+from midharness.recipe.recipe import Recipe
 from midharness.recipe.templates import load_prompt_format
-from midharness.stages.export import export, export_variant
+from midharness.stages.export import export, export_stage, export_variant
 from midharness.stages.train import train
 from midharness.store.files import file_hash
-from midharness.store.manifests import WEIGHTS, exported_manifest
+from midharness.store.manifests import MANIFEST, WEIGHTS, exported_manifest
+from tests.support.exports import vllm_arguments
 from tests.support.training import adapter, tiny_recipe
 
 
@@ -64,23 +66,77 @@ def test_stock_peft_and_the_merged_model_give_what_the_manifest_records(recipe):
     assert export(recipe)[0].seconds is not None and (folder / "merged").exists()
 
 
-def test_the_serve_command_carries_the_rank_and_a_text_only_adapter_as_it_is(recipe):
-    export(recipe)
+def with_keys(recipe, **keys):
+    return Recipe.model_validate(recipe.model_dump(exclude_unset=True) | keys)
 
-    folder = recipe.checkpoints.export("reasoning")
-    command = shlex.split((folder / "serve.sh").read_text())
-    assert command[-4:] == ["--max-lora-rank", "64", "--lora-modules", f"verifier={folder}"]
+
+def test_the_script_runs_from_a_moved_folder_with_the_recipes_settings(recipe, tmp_path):
+    generator = {"base_url": "http://gpu-box:8123/v1", "model": "it's $MINE"}
+    export(with_keys(recipe, generator=generator, collect={"harbor": {"context_tokens": 9_000}}))
+    folder = recipe.checkpoints.export("reasoning").rename(tmp_path / "moved $here")
+    (link := tmp_path / "start").symlink_to(folder / "serve.sh")
+
+    for script in folder / "serve.sh", link:
+        assert vllm_arguments(script, "--api-key", "two words") == {
+            "serve": [recipe.model],
+            "--lora-modules": [f"verifier={folder}"],
+            "--served-model-name": ["it's $MINE"],
+            "--enable-lora": [],
+            "--max-lora-rank": ["64"],
+            "--max-model-len": ["9000"],
+            "--enable-auto-tool-choice": [],
+            "--tool-call-parser": ["qwen3_xml"],
+            "--prefix-match-unit": ["16"],
+            "--host": ["127.0.0.1"],
+            "--port": ["8123"],
+            "--api-key": ["two words"],
+        }
     assert not any("language_model" in key for key in load_file(folder / WEIGHTS))
 
 
-def test_the_serve_command_also_has_the_other_trained_variant(recipe):
-    shutil.copytree(recipe.checkpoints.adapter("reasoning"), recipe.checkpoints.adapter("decision"))
-    both = recipe.train.model_copy(update={"variants": ("reasoning", "decision")})
-
+def test_the_script_also_serves_the_other_variants_that_are_beside_it(recipe):
+    both = recipe.train.model_copy(update={"variants": ("reasoning", "decision", "score")})
     export_variant(recipe.model_copy(update={"train": both}), "reasoning")
+    folder = recipe.checkpoints.export("reasoning")
+    shutil.copytree(folder, recipe.checkpoints.export("decision"))
 
-    command = shlex.split((recipe.checkpoints.export("reasoning") / "serve.sh").read_text())
-    assert command[-1] == f"verifier-decision={recipe.checkpoints.export('decision')}"
+    adapters = vllm_arguments(folder / "serve.sh")["--lora-modules"]
+
+    assert adapters == [f"verifier={folder}", f"verifier-decision={folder}/../decision"]
+
+
+def test_a_new_port_rewrites_the_script_without_loading_the_model(recipe, monkeypatch):
+    export(recipe)
+    folder = recipe.checkpoints.export("reasoning")
+    manifest = (folder / MANIFEST).read_bytes()
+    monkeypatch.delattr("midharness.llm.engine.Engine")
+
+    export(with_keys(recipe, generator={"base_url": "http://127.0.0.1:9001/v1"}))
+
+    assert vllm_arguments(folder / "serve.sh")["--port"] == ["9001"]
+    assert (folder / MANIFEST).read_bytes() == manifest
+
+
+def test_an_export_whose_record_names_no_server_stays_current(recipe):
+    export(recipe)
+    path = export_stage(recipe, "reasoning").record
+    record = json.loads(path.read_text())
+    del record["settings"]["serving"]
+    path.write_text(json.dumps(record))
+
+    assert export(recipe)[0].seconds is None
+
+
+def test_a_gguf_adapter_follows_its_export_once_it_was_asked_for(recipe):
+    path = recipe.checkpoints.export("reasoning") / "adapter.gguf"
+    export(recipe), export(recipe, gguf=True)
+    first = file_hash(path)
+    assert first and export(recipe)[0].seconds is export(recipe, gguf=True)[0].seconds is None
+
+    retrained(recipe), export(recipe)
+
+    assert file_hash(path) not in (None, first)
+    assert list(path.parents[1].iterdir()) == [path.parent]
 
 
 def test_a_base_with_a_vision_tower_gets_keys_that_name_its_real_modules(tmp_path, tiny_qwen):
@@ -105,7 +161,9 @@ def test_a_base_with_a_vision_tower_gets_keys_that_name_its_real_modules(tmp_pat
     keys, modules = list(load_file(served / WEIGHTS)), dict(whole.named_modules())
     assert len(keys) == 62 and all(key.count("language_model") == 1 for key in keys)
     assert all(key.removeprefix("base_model.model.").split(".lora_")[0] in modules for key in keys)
-    assert str(served) in (served.parent / "serve.sh").read_text()
+    arguments = vllm_arguments(served.parent / "serve.sh")
+    assert arguments["--lora-modules"] == [f"verifier={served}"]
+    assert "--language-model-only" in arguments
     probe = exported_manifest(recipe.checkpoints, "reasoning").probes[0]
     found = probed(PeftModel.from_pretrained(whole, served), tokenizer, probe)
     assert found == pytest.approx(probe.adapted, abs=1e-4)

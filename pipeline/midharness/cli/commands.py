@@ -1,5 +1,6 @@
 """The commands. Each imports its stage only when it runs, so that `--help` is quick."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -133,14 +134,32 @@ def export(
     recipe: RecipeName,
     overrides: Overrides = None,
     merge: Annotated[bool, typer.Option("--merge", help="Also write a merged model.")] = False,
+    gguf: Annotated[
+        bool, typer.Option("--gguf", help="Also write the adapter for llama.cpp.")
+    ] = False,
 ) -> None:
     """Check the adapters, and package them for serving."""
     from midharness.stages.export import export
 
-    results = export(load(recipe, overrides), merge=merge)
+    results = export(load(recipe, overrides), merge=merge, gguf=gguf)
     show(*results)
     for result in results:
-        typer.echo(result.outputs[-1].read_text(encoding="utf-8"), nl=False)
+        typer.echo(f"To serve it with vLLM: bash {shlex.quote(str(result.outputs[-1]))}")
+
+
+@app.command()
+def publish(
+    recipe: RecipeName,
+    repository: Annotated[str, typer.Argument(metavar="REPO", help="On the Hub, as OWNER/NAME.")],
+    overrides: Overrides = None,
+    public: Annotated[
+        bool, typer.Option("--public", help="Allow a public repository, or create one.")
+    ] = False,
+) -> None:
+    """Send the exports and their cards to a private Hugging Face repository."""
+    from midharness.stages.publish import publish
+
+    show(publish(load(recipe, overrides), repository, public=public))
 
 
 app.command()(serve.serve)

@@ -187,6 +187,8 @@ class Recipe(Record):
             left_out = {"base_url", "api_key_env", "model", "max_tokens", "price"}
         elif kinds == ("distilled", "zero-shot") and self.verifier.base_url:
             left_out = {"base_url", "api_key_env"}  # That server may hold merged weights.
+        if "kind" in keys:  # Evaluation and later rounds are about this recipe's own adapters.
+            left_out.add("adapter")
         given = self.verifier.model_dump(exclude_unset=True, exclude=left_out)
         try:
             return VerifierSettings.model_validate({**given, **keys})

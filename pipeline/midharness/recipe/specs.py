@@ -66,6 +66,8 @@ class VerifierSpec:
     """Whose settings and budget a frontier model uses."""
     sets_history: bool = False
     """Whether `prompt.history_chars` holds even for an adapter trained with another limit."""
+    given_export: Path | None = None
+    """The folder that `settings.adapter` means, once it has been found."""
 
     def with_history(self, chars: int) -> Self:
         prompt = self.prompt.model_copy(update={"history_chars": chars})
@@ -73,7 +75,7 @@ class VerifierSpec:
 
     @property
     def export(self) -> Path:
-        return self.checkpoints.export(self.settings.variant)
+        return self.given_export or self.checkpoints.export(self.settings.variant)
 
     @property
     def has_adapter(self) -> bool:

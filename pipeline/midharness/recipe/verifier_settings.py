@@ -16,6 +16,8 @@ Kind = Literal["distilled", "zero-shot", "frontier"]
 class VerifierSettings(Record):
     kind: Kind = "distilled"
     """The recipe's model with its adapter, the same without, or another model behind an API."""
+    adapter: Annotated[str, Field(min_length=1)] | None = None
+    """An export's folder or Hub name, to use in place of this recipe's. It brings its prompts."""
     base_url: str | None = None
     """The verifier's server. By default the generator's, or for a frontier model the teacher's."""
     api_key_env: VariableName | None = None
@@ -81,6 +83,8 @@ class VerifierSettings(Record):
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
+        if self.adapter and self.kind != "distilled":
+            raise ValueError(f"a {self.kind} verifier has no adapter; remove adapter or kind")
         if self.decides and (self.thinking or self.samples > 1):
             raise ValueError(
                 f"the {self.variant} variant reads one token's probabilities, so it has no use "

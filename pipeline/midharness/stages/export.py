@@ -2,11 +2,11 @@
 
 import logging
 import math
-import shlex
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from midharness.core.errors import ModelError
 from midharness.core.records import State, Step, Variant
@@ -15,22 +15,22 @@ from midharness.judging.variants.table import VARIANTS
 from midharness.llm.model import verifier_request
 from midharness.recipe.recipe import Recipe
 from midharness.stages.model_card import model_card
+from midharness.stages.serve_script import Serving, has_vision_tower, serve_script
 from midharness.store.files import file_hash, read_json, write_json, write_text
 from midharness.store.manifests import (
     ADAPTER_FILES,
+    GGUF,
     MANIFEST,
     PROVENANCE,
+    VLLM_COPY,
     WEIGHTS,
     Manifest,
     Probe,
     Provenance,
 )
 from midharness.store.model_identity import model_identity
-from midharness.store.stage import Counts, Stage, StageResult
+from midharness.store.stage import Counts, Stage, StageResult, saved_record
 from midharness.store.user_files import replacing
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedConfig
 
 log = logging.getLogger(__name__)
 
@@ -40,97 +40,132 @@ _PROBE_STATE = State.start("probe", "Save the number of lines in app.log to coun
 )
 _PROBE_COMMANDS = "wc -l < app.log > count.txt", "rm app.log"
 _PROBE_TOKENS = 5
-_TOOL_CALLING = {"qwen3_5_text": ("--enable-auto-tool-choice", "--tool-call-parser", "qwen3_xml")}
-VLLM_COPY = "vllm"
-VLLM_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
-_EDITABLE = ("README.md", "serve.sh")
+CARD, SCRIPT = _EDITABLE = "README.md", "serve.sh"
 
 
-def export(recipe: Recipe, *, merge: bool = False) -> list[StageResult]:
-    return [export_variant(recipe, v, merge) for v in dict.fromkeys(recipe.train.variants)]
+def export(recipe: Recipe, *, merge: bool = False, gguf: bool = False) -> list[StageResult]:
+    return [export_variant(recipe, v, merge, gguf) for v in dict.fromkeys(recipe.train.variants)]
 
 
-def export_stage(recipe: Recipe, variant: Variant) -> Stage:
+def export_stage(recipe: Recipe, variant: Variant, gguf: bool = False) -> Stage:
     source, target = recipe.checkpoints.adapter(variant), recipe.checkpoints.export(variant)
+    serving = to_jsonable_python(Serving.of(recipe, variant))
+    asked = [GGUF] if gguf or has_gguf(recipe, variant) else []
+    names = *ADAPTER_FILES, *asked, MANIFEST, CARD, f"{VLLM_COPY}/{WEIGHTS}", SCRIPT
     return Stage(
         f"export {variant}",
-        recipe.checkpoints.stage_record(f"export-{variant}"),
+        _record(recipe, variant),
         settings={
             "model": [recipe.model, model_identity(recipe.model)],
             "checkpoint_dir": recipe.checkpoint_dir.resolve(),
             "verifier": {"model": recipe.verifier.model},
+            "serving": serving,
         },
         inputs={source / name: "`midharness train`" for name in (*ADAPTER_FILES, PROVENANCE)},
-        outputs=[
-            *(target / name for name in (*ADAPTER_FILES, MANIFEST, "README.md")),
-            *(target / VLLM_COPY / WEIGHTS, target / "serve.sh"),
-        ],
+        outputs=[target / name for name in names],
+        defaults={"serving": serving},  # An older export stays, with any edits to its script.
         editable=_EDITABLE,
     )
 
 
-def export_variant(recipe: Recipe, variant: Variant, merge: bool = False) -> StageResult:
+def has_gguf(recipe: Recipe, variant: Variant) -> bool:
+    """One that the user made does not count."""
+    return _is_as_written(recipe, variant, GGUF)
+
+
+def _is_as_written(recipe: Recipe, variant: Variant, name: str) -> bool:
+    saved = saved_record(_record(recipe, variant))
+    written = saved and saved.outputs.get(name)
+    return bool(written) and written == file_hash(recipe.checkpoints.export(variant) / name)
+
+
+def _record(recipe: Recipe, variant: Variant) -> Path:
+    return recipe.checkpoints.stage_record(f"export-{variant}")
+
+
+def export_variant(
+    recipe: Recipe, variant: Variant, merge: bool = False, gguf: bool = False
+) -> StageResult:
     source, target = recipe.checkpoints.adapter(variant), recipe.checkpoints.export(variant)
-    stage = export_stage(recipe, variant)
+    stage = export_stage(recipe, variant, gguf)
     stage.require_inputs()
     provenance = read_json(source / PROVENANCE, Provenance)
     corpus = recipe.corpus_source.corpus(variant, "train")
     if file_hash(corpus) not in (None, provenance.corpus_sha256):
         log.warning("%s has changed since training. `midharness train` catches up.", corpus)
     was_merged = (target / "merged").exists()
+    lacks = (merge and not was_merged) or (gguf and not has_gguf(recipe, variant))
     return stage.run(
-        lambda: _write(recipe, provenance, merge or was_merged),
-        redo="not merged yet" if merge and not was_merged else None,
+        lambda: _write(recipe, provenance, merge or was_merged, target / GGUF in stage.outputs),
+        redo="not in that form yet" if lacks else None,
     )
 
 
-def _write(recipe: Recipe, provenance: Provenance, merge: bool) -> Counts:
+def _write(recipe: Recipe, provenance: Provenance, merge: bool, gguf: bool) -> Counts:
     from midharness.llm.weights import load_config
+    from midharness.stages.gguf_adapter import write_gguf
 
-    source, target = (
-        recipe.checkpoints.adapter(provenance.variant),
-        recipe.checkpoints.export(provenance.variant),
-    )
+    variant = provenance.variant
+    source, target = recipe.checkpoints.adapter(variant), recipe.checkpoints.export(variant)
     if provenance.settings["model"] != model_identity(recipe.model):
         raise ModelError(
             f"{source} was trained on other weights ({provenance.base_model}, as it was then) than "
             f"the recipe's model, {recipe.model}. Set `model` back, or run `midharness train`."
         )
-    probes = _probe(recipe.model, provenance, source)
+    standing = _standing_manifest(recipe, provenance)
+    manifest = standing or _checked_manifest(recipe.model, provenance, source)
+    with replacing(target, _record(recipe, variant), _EDITABLE) as folder:
+        for name in ADAPTER_FILES:
+            shutil.copyfile(source / name, folder / name)
+        if standing:  # Byte for byte, so that its evaluations stay current.
+            shutil.copyfile(target / MANIFEST, folder / MANIFEST)
+        else:
+            write_json(folder / MANIFEST, manifest)
+        write_text(folder / CARD, model_card(manifest))
+        config, rank = load_config(recipe.model), manifest.settings["train"]["lora"]["r"]
+        model = str(Path(recipe.model).resolve()) if Path(recipe.model).is_dir() else recipe.model
+        script = serve_script(Serving.of(recipe, variant), model, config, rank, others_in="../")
+        write_text(folder / SCRIPT, script)
+        (folder / SCRIPT).chmod(0o755)
+        if has_vision_tower(config):
+            _write_vllm_copy(folder)
+        if gguf:
+            write_gguf(folder, config, variant)
+        if merge:
+            _write_merged(recipe.model, source, folder / "merged")
+    return {"largest_change_in_nats": _largest_change(manifest.probes)}
+
+
+def _standing_manifest(recipe: Recipe, provenance: Provenance) -> Manifest | None:
+    """The last export's, if that was of this very adapter: a new port needs no model loaded."""
+    variant = provenance.variant
+    source, target = recipe.checkpoints.adapter(variant), recipe.checkpoints.export(variant)
+    is_same = all(file_hash(source / name) == file_hash(target / name) for name in ADAPTER_FILES)
+    if not (is_same and _is_as_written(recipe, variant, MANIFEST)):
+        return None
+    manifest = read_json(target / MANIFEST, Manifest)
+    expected = {**dict(provenance), "adapter_sha256": file_hash(source / WEIGHTS)}
+    return manifest if manifest == manifest.model_copy(update=expected) else None
+
+
+def _checked_manifest(model: str, provenance: Provenance, source: Path) -> Manifest:
+    probes = _probe(model, provenance, source)
     if not all(math.isfinite(value) for probe in probes for value in probe.adapted):
         raise ModelError(
             f"With the adapter in {source}, the model's answers are not finite, so its training "
             "diverged. Lower train.trainer.learning_rate, and run `midharness train`."
         )
-    change = max(abs(a - b) for p in probes for a, b in zip(p.adapted, p.base, strict=True))
-    if not change > 0:
+    if not _largest_change(probes) > 0:
         raise ModelError(
             f"The adapter in {source} loads, but leaves the model's answers as they were. "
             "Train for longer, or at a higher learning rate."
         )
-    manifest = Manifest(
-        **dict(provenance), adapter_sha256=str(file_hash(source / WEIGHTS)), probes=probes
-    )
-    with replacing(target, export_stage(recipe, provenance.variant).record, _EDITABLE) as folder:
-        for name in ADAPTER_FILES:
-            shutil.copyfile(source / name, folder / name)
-        config, rank = load_config(recipe.model), manifest.settings["train"]["lora"]["r"]
-        served, kind = write_vllm_copy(folder, config), config.get_text_config().model_type
-        write_json(folder / MANIFEST, manifest)
-        write_text(
-            folder / "README.md",
-            model_card(manifest, serve_command(recipe, Path(served), rank, kind)),
-        )
-        others = {
-            recipe.verifier.name_of(other): recipe.checkpoints.export(other).resolve() / served
-            for other in recipe.train.variants
-            if other != provenance.variant and recipe.checkpoints.adapter(other).exists()
-        }
-        command = serve_command(recipe, target.resolve() / served, rank, kind, others)
-        write_text(folder / "serve.sh", command + "\n")
-        if merge:
-            _write_merged(recipe.model, source, folder / "merged")
-    return {"largest_change_in_nats": change}
+    weights = str(file_hash(source / WEIGHTS))
+    return Manifest(**dict(provenance), adapter_sha256=weights, probes=probes)
+
+
+def _largest_change(probes: list[Probe]) -> float:
+    return max(abs(a - b) for p in probes for a, b in zip(p.adapted, p.base, strict=True))
 
 
 def _probe(model: str, provenance: Provenance, adapter: Path) -> list[Probe]:
@@ -163,16 +198,12 @@ def _probe(model: str, provenance: Provenance, adapter: Path) -> list[Probe]:
     return probes
 
 
-def write_vllm_copy(folder: Path, config: "PreTrainedConfig") -> str:
-    """Returns the subfolder to serve, which is empty if the adapter serves as it is.
-
-    vLLM loads a checkpoint with a vision tower whole, and some versions then ignore an adapter
+def _write_vllm_copy(folder: Path) -> None:
+    """vLLM loads a checkpoint with a vision tower whole, and some versions then ignore an adapter
     whose keys name the text model alone.
     """
     from safetensors.torch import load_file, save_file
 
-    if config.get_text_config() is config:
-        return ""
     (copy := folder / VLLM_COPY).mkdir()
     shutil.copyfile(folder / ADAPTER_FILES[0], copy / ADAPTER_FILES[0])
     tensors = {
@@ -180,27 +211,6 @@ def write_vllm_copy(folder: Path, config: "PreTrainedConfig") -> str:
         for key, tensor in load_file(folder / WEIGHTS).items()
     }
     save_file(tensors, copy / WEIGHTS, metadata={"format": "pt"})
-    return copy.name
-
-
-def serve_command(
-    recipe: Recipe,
-    adapter: Path,
-    rank: int,
-    model_type: str,
-    others: Mapping[str, Path] | None = None,
-) -> str:
-    """`others` are more adapters by name, so that one server can evaluate every variant."""
-    adapters = {recipe.verifier.model: adapter, **(others or {})}
-    allowed = next((allowed for allowed in VLLM_RANKS if allowed >= rank), rank)
-    return shlex.join(
-        [
-            *("vllm", "serve", recipe.model, "--host", "127.0.0.1", "--enable-lora"),
-            *_TOOL_CALLING.get(model_type, ()),
-            *("--max-lora-rank", str(allowed)),
-            *("--lora-modules", *(f"{name}={path}" for name, path in adapters.items())),
-        ]
-    )
 
 
 def _write_merged(model: str, adapter: Path, folder: Path) -> None:

@@ -14,6 +14,8 @@ WEIGHTS = "adapter_model.safetensors"
 ADAPTER_FILES = ("adapter_config.json", WEIGHTS)
 PROVENANCE = "provenance.json"
 MANIFEST = "manifest.json"
+VLLM_COPY = "vllm"
+GGUF = "adapter.gguf"
 
 
 class Provenance(Record):

@@ -1,20 +1,19 @@
 """Which adapter to serve, by what its evaluation found."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from pydantic import AliasPath, BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field
 
 from midharness.core.errors import MidharnessError, ModelError
 from midharness.core.estimates import MIN_TASKS, Estimate
 from midharness.core.figures import interval, points, score_change
 from midharness.core.records import Variant
 from midharness.recipe.specs import VerifierSpec
-from midharness.recipe.verifier_settings import VerifierSettings
 from midharness.store.files import read_json
 from midharness.store.manifests import exported_manifest, is_exported
+from midharness.verifier.adapter import fits, with_given_adapter
 
 
 class _Online(BaseModel):
@@ -69,6 +68,8 @@ def what_to_serve(spec: VerifierSpec) -> Served:
     settings = spec.settings
     if settings.kind != "distilled" or not settings.compares_pairs:
         return Served(spec, "the recipe asks for that")
+    if settings.adapter:
+        return Served(with_given_adapter(spec), f"verifier.adapter names {settings.adapter}")
     found = {v: _evidence(spec, v) for v in get_args(Variant) if _can_serve(spec, v)}
     if "variant" in settings.model_fields_set or not found:
         evidence = found.get(settings.variant)
@@ -92,10 +93,7 @@ def what_to_serve(spec: VerifierSpec) -> Served:
 
 
 def _can_serve(spec: VerifierSpec, variant: Variant) -> bool:
-    with suppress(ValidationError):
-        VerifierSettings.model_validate({**dict(spec.settings), "variant": variant})
-        return is_exported(spec.checkpoints, variant)
-    return False
+    return fits(spec.settings, variant) and is_exported(spec.checkpoints, variant)
 
 
 def _evidence(spec: VerifierSpec, variant: Variant) -> Evidence | None:

@@ -8,8 +8,10 @@ from midharness.recipe.teacher_settings import Price
 from midharness.recipe.templates import load_prompt_format
 from midharness.store.manifests import adapter_hash
 from midharness.teacher.prices import listed_price
+from midharness.verifier.adapter import given_manifest, with_given_adapter
 
 _PLUMBING = {
+    "adapter",  # Its weights count, not where they are.
     "base_url",
     "api_key_env",
     "check",
@@ -21,11 +23,13 @@ _PLUMBING = {
 
 
 def shaping_settings(spec: VerifierSpec) -> dict[str, Any]:
+    spec = with_given_adapter(spec)
     settings = spec.settings
     unused = set() if settings.mechanism == "adaptive" else {"first_samples"}
     return {
         "verifier": settings.model_dump(exclude=_PLUMBING | unused),
         "teacher": spec.teacher.model if settings.kind == "frontier" else None,
+        **({"adapter": adapter_of(spec)} if spec.given_export else {}),
     }
 
 
@@ -45,6 +49,8 @@ def verifier_identity(spec: VerifierSpec) -> dict[str, object]:
 
 
 def adapter_of(spec: VerifierSpec) -> str | None:
+    if folder := with_given_adapter(spec).given_export:
+        return given_manifest(folder).adapter_sha256
     is_distilled = spec.settings.kind == "distilled"
     return adapter_hash(spec.checkpoints, spec.settings.variant) if is_distilled else None
 

@@ -15,7 +15,7 @@ from midharness.recipe.teacher_settings import Teacher
 from midharness.recipe.templates import load_prompt_format
 from midharness.store.manifests import WEIGHTS, Manifest
 from midharness.teacher.frontier import open_frontier
-from midharness.verifier.adapter import trained_manifest
+from midharness.verifier.adapter import trained_manifest, with_given_adapter
 from midharness.verifier.check import check_files, check_logprobs, check_served
 from midharness.verifier.choosing import Verifier
 from midharness.verifier.identity import frontier_price
@@ -25,6 +25,7 @@ from midharness.verifier.label_ids import label_spellings
 @asynccontextmanager
 async def open_verifier(spec: VerifierSpec) -> AsyncIterator[Verifier]:
     """Checked, and ready to choose."""
+    spec = with_given_adapter(spec)
     settings = spec.settings
     manifest = trained_manifest(spec) if spec.has_adapter else None
     if manifest:
