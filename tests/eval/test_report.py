@@ -270,3 +270,50 @@ def test_tables_go_to_wandb_when_the_recipe_asks(make_recipe, monkeypatch, tmp_p
 )
 def test_an_axis_covers_zero_and_its_values(values, ticks):
     assert " ".join(Axis.covering("", values, number).ticks.values()) == ticks
+
+
+def test_the_first_screen_says_what_serve_takes(make_recipe):
+    recipe = make_recipe(verifier={"kind": "zero-shot"})
+
+    assert "Which to serve: serve takes the zero-shot reasoning verifier" in words(recipe)[:200]
+
+
+@pytest.mark.parametrize(("epochs", "trained_on"), [(0.24, 240), (2, 1_000)])
+def test_training_shows_the_rows_that_it_reached(make_recipe, epochs, trained_on):
+    recipe = make_recipe()
+    Stage("train", recipe.checkpoints.stage_record("train-decision"), {}).run(
+        lambda: {"rows": 1_000}
+    )
+    path = recipe.checkpoints.adapter("decision") / "trainer_state.json"
+    write_text(path, json.dumps({"log_history": [], "epoch": epochs}))
+
+    write_report(recipe)
+
+    assert tables(recipe)["training"][0]["rows_trained_on"] == trained_on
+
+
+@pytest.mark.parametrize(
+    ("settings", "claim"),
+    [
+        ({"kind": "given"}, "given by the user"),
+        ({"kind": "openai", "teacher": {"model": "m"}, "mode": "listwise"}, "in one call a state"),
+    ],
+)
+def test_the_origin_of_the_labels_includes_corrections(make_recipe, settings, claim):
+    recipe = make_recipe()
+    judging = Stage("judge", recipe.data.stage_record("judge"), settings)
+    judging.run(lambda: {"labels_changed_by_hand": 2, "pairs_pending": 1})
+
+    page = words(recipe)
+
+    assert claim in page and "a person corrected labels by hand (2 changed)" in page
+    assert "no person checked" not in page
+
+
+def test_a_run_is_read_through_once_however_many_states_it_has(make_recipe, monkeypatch):
+    recipe = judged(make_recipe(), made_up_runs(steps=30))
+    passes, states = [], Run.states
+    monkeypatch.setattr(Run, "states", lambda run: passes.append(run) or states(run))
+
+    assert write_report(recipe).counts["states_shown"] == 30
+    assert len(passes) == 1

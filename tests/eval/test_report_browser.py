@@ -8,13 +8,15 @@ from midharness.core.records import Run, Step
 from midharness.environments.interface import Tournament
 from midharness.judging.calls import Call
 from midharness.judging.verdicts import format_answer
-from midharness_eval.report.stage import write_report
+from midharness_eval.report import write_recording_report, write_report
 from tests.support.corpora import judged, with_corpus
 from tests.support.reports import (
     CHROMIUM,
     chromium,
     estimate,
+    recorded,
     verdict,
+    with_a_win_and_a_loss,
     with_agreement,
     with_answers,
     with_online,
@@ -43,8 +45,8 @@ def visit(browser):
     page.on("pageerror", lambda error: troubles.append(error))
     page.on("request", lambda request: request.is_navigation_request() or troubles.append(request))
 
-    def open_report(recipe):
-        page.goto(write_report(recipe).outputs[0].as_uri())
+    def open_report(source, write=write_report):
+        page.goto(write(source).outputs[0].as_uri())
         return page
 
     yield open_report
@@ -175,4 +177,89 @@ def test_a_phone_needs_no_sideways_scrolling_and_dark_is_dark(visit, evaluated):
     page.emulate_media(color_scheme="dark")
 
     assert page.evaluate("document.documentElement.scrollWidth") == 340
+    assert page.locator(".table").evaluate_all(
+        "all => all.every(t => t.scrollWidth <= t.clientWidth)"
+    )
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 23, 26)"
+
+
+def test_every_filter_and_state_survives_a_reload_and_the_back_button(visit, evaluated):
+    page = visit(evaluated)
+
+    def view():
+        values = [
+            page.input_value(f"#{name}") for name in ("source", "verifier", "filter", "search")
+        ]
+        return *values, page.inner_text("#matches"), page.inner_text("#state")
+
+    seen = [view()]
+    for move in (
+        lambda: page.select_option("#filter", "otherWinners"),
+        lambda: page.click("#state-1"),
+        lambda: page.select_option("#verifier", "zero-shot reasoning"),
+        lambda: page.select_option("#source", "training tasks"),
+        lambda: page.locator("#search").press_sequentially("k 1&?#"),
+    ):
+        move()
+        assert view() not in seen
+        seen.append(view())
+    page.click("nav >> text=Training")
+    for expected in reversed(seen):
+        page.go_back()
+        assert view() == expected
+        page.reload()
+        assert view() == expected
+
+
+def test_a_link_opens_its_state_or_says_that_it_is_gone(visit, evaluated):
+    page = visit(evaluated)
+    page.click("#state-4")
+    link, state = page.url, page.inner_text("#state")
+
+    page.goto("about:blank")
+    page.goto(link)
+
+    assert page.inner_text("#state") == state
+    assert page.locator("#states").bounding_box()["y"] < 100
+    page.goto(f"{link}0")
+    assert "not on this page" in page.inner_text("#state")
+
+
+def test_a_lost_task_shows_both_runs_from_where_they_part(visit, make_recipe):
+    page = visit(with_a_win_and_a_loss(make_recipe()))
+    assert "1 won, 1 lost" in page.inner_text("#answer")
+
+    page.click("#changed-tasks >> text=count")
+    page.reload()
+    assert page.inner_text("#change h3") == "distilled-decision won count"
+    page.go_back()
+
+    assert "They part at turn 2." in page.inner_text("#change")
+    base, own = page.locator(".sides .terminal").all()
+    assert base.inner_text().startswith("$ mv a b") and own.inner_text().startswith("$ rm a")
+    assert base.bounding_box()["y"] == own.bounding_box()["y"]
+    page.click("text=1 shared step")
+    page.wait_for_selector("#change >> text=after ls")
+    page.click("text=See how the verifier chose there.")
+    assert page.inner_text("#state h3") == "tidy, turn 2"
+
+
+def test_a_recording_shows_each_choice_and_no_fallback_as_top(visit, tmp_path):
+    page = visit(recorded(tmp_path), write_recording_report)
+
+    state = page.inner_text("#state")
+    for fact in (
+        "echo q1",
+        "Candidate 3 was taken. It differs",
+        "top, won 2 of 2",
+        "3 verifier calls",
+    ):
+        assert fact in state
+
+    page.click("#recording div:has(> dt:text-is('Fallbacks')) a")
+
+    state = page.inner_text("#state")
+    assert (page.inner_text("#matches"), page.input_value("#filter")) == ("1 state", "fallback")
+    for fact in "turn 2", "$ echo q3\none", "could not decide", "Candidate 1 was taken", "Hmm":
+        assert fact in state
+    assert ": top" not in state

@@ -1,17 +1,22 @@
 """Evaluation results made without a model, and a browser to open their report in."""
 
+import asyncio
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from midharness.core.estimates import Estimate
-from midharness.core.records import Judgment, Pair, Verdict
+from midharness.core.records import Judgment, Pair, Run, Step, Verdict
+from midharness.environments.interface import Tournament
+from midharness.judging.calls import Call
 from midharness.stages.splitting import read_split
 from midharness.store.files import read_jsonl, write_json, write_jsonl
 from midharness_eval import results
 from midharness_eval.results import PairAnswers
 from tests.support.corpora import judgment
+from tests.support.model_server import STEP, agent_model, completion, is_verification, proxied, say
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -121,3 +126,56 @@ def tables(recipe):
 
 def browsable(recipe):
     return json.loads(re.search('type="application/json">(.*?)</script>', html(recipe))[1])
+
+
+def attempt(task, reward, *commands, name="run"):
+    steps = [Step(command=command, observation=f"after {command}") for command in commands]
+    run_id = f"{task}-{name}"
+    return Run(run_id=run_id, task_id=task, task=f"Do {task}.", reward=reward, steps=steps)
+
+
+def with_a_win_and_a_loss(recipe):
+    """The lost task's runs part at their second turn, where the verifier chose `rm`."""
+    base = [attempt("tidy", 1, "ls", "mv a b"), attempt("count", 0.5, "cat a"), attempt("same", 1)]
+    own = [attempt("tidy", 0, "ls", "rm a"), attempt("count", 1, "wc a"), attempt("same", 1)]
+    calls = [Call(stage="all-pairs", shown=(0, 1), preference=0.25)]
+    choices = [
+        Tournament(run_id=run_id, step=step, candidates=pair, chosen=1, calls=calls)
+        for run_id, step, pair in [
+            ("count-run", 0, ["cat a", "wc a"]),
+            ("tidy-run", 1, ["mv a b", "rm a"]),
+        ]
+    ]
+    with_online(recipe, "base", 0.5, runs=base)
+    with_online(recipe, "distilled-decision", 0.5, estimate(0), runs=own, tournaments=choices)
+    return recipe
+
+
+async def act(proxy, messages, output, root=""):
+    """One turn of an agent. Returns its longer history."""
+    body = {**STEP, "messages": messages}
+    answer = await proxy.http.post(f"{root}/v1/chat/completions", json=body)
+    reply = answer.json()["choices"][0]["message"]
+    result = {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": output}
+    return [*messages, reply, result]
+
+
+def recorded(folder, outputs=("one", "two", "three")):
+    """Through the real proxy: a choice of the third candidate, a fallback, and the third again."""
+    turn = 0
+
+    def script(body):
+        is_mute = turn == 1 and is_verification(body)
+        return completion([say("Hmm")]) if is_mute else agent_model(body)
+
+    async def run():
+        nonlocal turn
+        async with proxied(script, n=3, record=folder) as proxy:
+            messages = STEP["messages"]
+            for output in outputs:
+                messages = await act(proxy, messages, output, "/runs/trial")
+                turn += 1
+
+    with ThreadPoolExecutor() as thread:  # Playwright keeps a loop running in this one.
+        thread.submit(asyncio.run, run()).result()
+    return folder

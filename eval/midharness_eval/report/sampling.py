@@ -119,11 +119,12 @@ def _add_corpus(
 
 
 def _add_online(sample: ShownStates, recipe: Recipe, setting: str, limit: float) -> None:
-    """First the steps at which a won or lost task's runs part, since its view links to them."""
+    """First the runs of tasks that were won or lost, since their views link here."""
     source = _online(setting)
     partings = {change["shown"]["state"] for change in sample.changes if change["shown"]}
     tournaments = [t for t in load_tournaments(recipe, setting) if t.calls or t.fallback]
-    tournaments.sort(key=lambda t: state_id(source, t.run_id, t.step) not in partings)
+    urgent = {t.run_id for t in tournaments if state_id(source, t.run_id, t.step) in partings}
+    tournaments.sort(key=lambda tournament: tournament.run_id not in urgent)
     sample.offered.update(source for _ in tournaments)
     with RunTable(recipe.data.online(setting).runs, Run) as runs:
         load = lru_cache(maxsize=1)(runs.get)
