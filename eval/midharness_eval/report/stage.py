@@ -49,7 +49,7 @@ def write_report(recipe: Recipe, record: Path | None = None) -> StageResult:
 
 
 def write_recording_report(folder: Path) -> StageResult:
-    """The page alone, since `import` would take JSON files in the folder for runs."""
+    """Needs no recipe, and adds only the page to the folder. It is always written anew."""
     require_journal(folder)
     started, page = time.monotonic(), folder / PAGE
     counts = _write_page(page, None, {}, folder)

@@ -23,7 +23,7 @@ function describe(state, verifier) {
     element("h3", "Candidates"),
     "chosen" in state && choice(state),
     candidates(state, judges),
-    state.unused && element("p.aside", "The agent did not go on from this reply."),
+    state.unused && element("p.aside", "This reply led to no step of the run."),
     next && !state.unused && element("details", element("summary", "What ran next"), terminal(next)),
     element("h3", count(state.comparisons.length, "chosen" in state ? "verifier call" : "comparison")),
     state.comparisons.map((pair) => comparison(state, pair, judges)),
