@@ -22,7 +22,7 @@ def logprobs(effect, off=0.0):
 
 def check(effect, base_off, adapter_off, *, leak=0.0, second_server=False):
     """Base calls get `leak` of the adapter's effect while they share a batch with it."""
-    messages, batch = [{"role": "user", "content": "?"}], []
+    messages, batch, cache = [{"role": "user", "content": "?"}], [], {}
     recorded = {"base": logprobs(0), "adapted": logprobs(effect)}
     manifest = Manifest(
         base_model="base",
@@ -41,6 +41,7 @@ def check(effect, base_off, adapter_off, *, leak=0.0, second_server=False):
         values = logprobs(effect * leak * ("verifier" in batch), base_off)
         batch.remove(body["model"])
         values = logprobs(effect, adapter_off) if body["model"] == "verifier" else values
+        values = cache.setdefault((body["model"], body.get("cache_salt")), values)
         return completion([say("A")], dict(zip(TOKENS, values, strict=True)))
 
     async def run():

@@ -37,6 +37,8 @@ class Request(Record):
     """Tokens by id. A server that can gives their log-probabilities in place of the likeliest."""
     open_ended: bool = Field(default=False, exclude=True)
     """On a server that can, the prompt stops within its last message, with nothing to close it."""
+    uncached: bool = Field(default=False, exclude=True)
+    """On a server that can, the whole prompt is computed, whatever its cache holds."""
 
 
 def verifier_request(messages: Sequence[Message], **settings: Any) -> Request:

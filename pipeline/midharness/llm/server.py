@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import re
+import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -229,6 +230,8 @@ class ServerModel:
             body["stop"] = list(request.stop)
         if request.thinking is not None:
             body["chat_template_kwargs"] = {"enable_thinking": request.thinking}
+        if request.uncached:
+            body["cache_salt"] = secrets.token_hex(16)
         if request.prefill:
             body["messages"].append({"role": "assistant", "content": request.prefill})
             body |= _CONTINUED

@@ -47,7 +47,6 @@ async def check_served(
     probes, is_one = manifest.probes, base_model is adapted_model
     sides = [(base_model, None), (adapted_model, adapter)]
     copies = MIXED_COPIES if is_one and isinstance(base_model, ServerModel) else 0
-    # First, while the server must still compute the whole of each prompt.
     mixed = await asyncio.gather(*(_ask(*side, probes) for side in sides * copies))
     base, adapted = [await _ask(*side, probes) for side in sides]
     problem = _problem(manifest, base, adapted, adapter, same_weights=is_one)
@@ -126,7 +125,9 @@ def _problem(
 
 
 async def _ask(model: VerifierModel, adapter: str | None, probes: Sequence[Probe]) -> ProbeReplies:
-    return [await model.likeliest(verifier_request(p.messages, adapter=adapter)) for p in probes]
+    """A cached prompt would hide a fault, or carry one from a mixed batch to a call made alone."""
+    requests = (verifier_request(p.messages, adapter=adapter, uncached=True) for p in probes)
+    return [await model.likeliest(request) for request in requests]
 
 
 def _answers_as(
