@@ -7,15 +7,18 @@ import pytest
 from midharness.core.errors import DataError, RecipeError
 from midharness.core.ids import digest
 from midharness.core.records import Run, Step
-from midharness.pipeline import status_of
+from midharness.pipeline import plan_rounds, status_of
 from midharness.recipe.recipe import Recipe
 from midharness.stages.balance import balance
 from midharness.stages.importing import import_runs
 from midharness.stages.judge import estimate_judging, judge
 from midharness.stages.judge_audit import audit_swaps
 from midharness.stages.pairs import paired_runs, pairs
+from midharness.stages.resample import needs_resampling
 from midharness.store.files import read_jsonl, write_jsonl
+from midharness.trajectories.records import Transcript
 from midharness.workflow.needs import Server
+from midharness.workflow.plan import run_plan
 from tests.support.teacher_setup import arguments, judgments
 
 
@@ -104,6 +107,33 @@ def test_judge_names_the_line_that_lacks_scores(recipe, bad, cause):
     ):
         labelled(recipe)
     assert not recipe.data.judgments.exists()
+
+
+@pytest.mark.parametrize(("bad", "cause"), UNSCORED)
+def test_import_names_the_line_that_lacks_scores(recipe, caplog, bad, cause):
+    assert imported(recipe, run([1, 2, 3], task="Another."), bad)["runs_stored"] == 1
+    assert f"mine.jsonl, line 2: steps.0.scores: {cause}" in caplog.text
+
+
+def test_resampling_leaves_scored_steps_alone(recipe):
+    imported(recipe, run([1, 2, 3], run_id="r"))
+    talk = {"action_format": "line", "tools": [], "messages": [], "turn_starts": {0: 0}}
+    write_jsonl(recipe.data.transcripts, [Transcript(run_id="r", **talk)])
+    assert not needs_resampling(recipe)
+    assert needs_resampling(Recipe(**{**dict(recipe), "teacher": {}}))
+
+
+def test_run_trains_the_default_variants_and_credits_the_user(recipe, tiny_qwen):
+    steps = {"max_steps": 2, "gradient_accumulation_steps": 1, "learning_rate": 1e-2}
+    train = {"lora": {"r": 4}, "trainer": steps}
+    small = {"model": tiny_qwen, "train": train, "prompt": {"templates": "short"}}
+    # The check tells tokens by their text, and this model's spare ones have none.
+    recipe = Recipe(**{**dict(recipe), **small, "verifier": {"check": False}})
+    assert recipe.train.variants == ("decision", "score")
+    imported(recipe, *(run([1, 5, 9], task=f"Task {number}.") for number in range(12)))
+    list(run_plan(plan_rounds([recipe], bool)))
+    for page in recipe.checkpoints.export("score") / "README.md", recipe.data_dir / "report.html":
+        assert "given by the user" in page.read_text()
 
 
 def test_importing_again_corrects_scores_in_the_same_run(recipe):

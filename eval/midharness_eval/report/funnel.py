@@ -38,6 +38,9 @@ EXPLANATIONS = {
     "states_with_steps_omitted": "states lose their oldest steps to the history limit.",
     "states_with_text_shortened": "states have a long command or output shortened.",
     "states_with_credentials_masked": "states have credentials masked.",
+    "decision_analysis_rows": "are on analysis tasks, which are held out from training.",
+    "ties": "are ties, which the decision-only corpus leaves out.",
+    "pairs_implied_by_scores": "more pairs, in both splits, follow from their states' scores.",
     "train_ties": "are ties, which the decision-only corpus leaves out.",
     "rows_too_long": "are longer than the verifier's context, and were not trained on.",
 }
@@ -92,19 +95,25 @@ def funnel(findings: Findings) -> Iterator[FunnelLevel]:
     yield FunnelLevel(
         "Judged pairs", "pairs", judged.get("pairs_judged", kept.get("judgments")), remarks
     )
-    remarks = _drops(kept, "reasoning_analysis_rows")
+    has_reasoning = not kept.get("judgments_without_reasoning")
+    aside = ["reasoning_analysis_rows"] if has_reasoning else ["ties", "decision_analysis_rows"]
+    remarks = _drops(kept, *aside)
     remarks += _notes(kept, *(name for name in EXPLANATIONS if name.startswith("states_with_")))
-    balanced = _total(kept, "reasoning_train_rows", "reasoning_analysis_rows")
+    balanced = _total(
+        kept, "reasoning_train_rows" if has_reasoning else "decision_train_rows", *aside
+    )
     yield FunnelLevel("Balanced pairs", "pairs", balanced, remarks)
 
     reasoning, decision = kept.get("reasoning_train_rows"), kept.get("decision_train_rows")
-    remarks = _drops({"train_ties": (reasoning or 0) - (decision or 0)}, "train_ties")
-    remarks += _notes(findings.counts("train reasoning"), "rows_too_long")
-    yield FunnelLevel("Reasoning training rows", "pairs", reasoning, remarks)
+    if has_reasoning:
+        remarks = _drops({"train_ties": (reasoning or 0) - (decision or 0)}, "train_ties")
+        remarks += _notes(findings.counts("train reasoning"), "rows_too_long")
+        yield FunnelLevel("Reasoning training rows", "pairs", reasoning, remarks)
     remarks = _notes(findings.counts("train decision"), "rows_too_long")
     yield FunnelLevel("Decision-only training rows", "pairs", decision, remarks)
     if "score" in findings.recipe.train.variants:
         remarks = _notes(findings.counts("train score"), "rows_too_long")
+        remarks += _notes(kept, "pairs_implied_by_scores")
         yield FunnelLevel("Scorer's training rows", "pairs", kept.get("score_train_rows"), remarks)
 
 

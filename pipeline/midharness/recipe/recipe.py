@@ -6,7 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from midharness.core.addresses import or_openai, plain_address
 from midharness.core.errors import RecipeError, first_problem
@@ -61,7 +68,7 @@ class Recipe(Record):
     """`run` makes gold labels by branching only if this section is present."""
     balance: Balance = Balance()
     """From labels to a corpus."""
-    train: Train = Train()
+    train: Train = Field(default=Train(), validate_default=True)
     """Training the adapters."""
     verifier: VerifierSettings = VerifierSettings()
     """Choosing among candidates, in `serve` and in evaluation."""
@@ -71,6 +78,20 @@ class Recipe(Record):
     """For each round after the first, the keys in which it differs from this recipe."""
     round: PositiveInt = 1
     """The round that a single stage, or `serve`, works on. `run` does them all."""
+
+    @field_validator("train")
+    @classmethod
+    def _defaults_to_what_labels_teach(cls, train: Train, info: ValidationInfo) -> Train:
+        teacher, balance = info.data.get("teacher"), info.data.get("balance")
+        if teacher is None or balance is None:  # They were refused.
+            return train
+        if (
+            teacher.gives_reasoning
+            or balance.labels == "gold"
+            or "variants" in train.model_fields_set
+        ):
+            return train
+        return train.model_copy(update={"variants": ("decision", "score")})
 
     @property
     def data(self) -> DataFolder:

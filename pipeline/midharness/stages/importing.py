@@ -13,6 +13,7 @@ from midharness.core.ids import digest
 from midharness.core.progress import progress_bar
 from midharness.core.records import Run, Step
 from midharness.recipe.recipe import Recipe
+from midharness.stages.judge_given import why_unscored
 from midharness.store.stage import Stage, StageResult
 from midharness.trajectories.discovery import find_trajectories
 from midharness.trajectories.failures import Unreadable
@@ -39,6 +40,10 @@ def import_runs(recipe: Recipe, paths: Sequence[Path]) -> StageResult:
         for found in find_trajectories(paths):
             if isinstance(found, Unreadable):
                 problems.append(str(found))
+                continue
+            needs_scores = (recipe.teacher.kind, found.run.source) == ("given", "plain")
+            if needs_scores and (problem := why_unscored(found.run)):
+                problems.append(f"{found.place}: {problem}")
                 continue
             steps = found.run.steps
             counts.update(

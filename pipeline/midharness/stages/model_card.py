@@ -19,6 +19,9 @@ def model_card(manifest: Manifest, place: str = "THIS_FOLDER") -> str:
         pipeline_tag="text-generation",
         tags=["lora", "verifier", "midharness"],
     )
+    source = "a teacher model or by execution"
+    if manifest.given_labels:
+        source = "scores that were given by the user"
     return f"""\
 ---
 {metadata.to_yaml()}
@@ -47,8 +50,8 @@ log-probabilities to check a server against.
 
 ## Training
 
-It was trained on {len(manifest.task_ids):,} tasks, labelled by a teacher model or by execution.
-The corpus has SHA-256 `{manifest.corpus_sha256}`; its own card names the teacher.
+It was trained on {len(manifest.task_ids):,} tasks, labelled by {source}.
+The corpus has SHA-256 `{manifest.corpus_sha256}`; its own card says more about the labels.
 
 ```json
 {json.dumps(shared.settings, indent=2)}

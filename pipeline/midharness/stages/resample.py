@@ -145,7 +145,9 @@ def _plan(store: RunStore, recipe: Recipe) -> _Plan:
             by_task[run.task_id] += (
                 _Turn(run_id, index, len(step.candidates))
                 for index, step in enumerate(run.steps)
+                # A new candidate would lack the score that the others were given.
                 if index in transcript.turn_starts
+                and not (step.scores and recipe.teacher.kind == "given")
             )
         elif any(len(step.candidates) < n for step in run.steps):
             counts["runs_without_a_transcript"] += 1

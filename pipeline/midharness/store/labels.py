@@ -7,7 +7,7 @@ from midharness.judging.gold import mix
 from midharness.store.files import read_json
 from midharness.store.folders import DataFolder
 from midharness.store.label_file import read_judgments
-from midharness.store.stage import StageRecord
+from midharness.store.stage import StageRecord, saved_record
 
 MAKES_GOLD = "`midharness branch`"
 
@@ -28,6 +28,11 @@ def read_labels(data: DataFolder, labels: Labels) -> tuple[dict[str, Judgment], 
         {pair_id: judgment for pair_id, (judgment, _) in mixed.items()},
         {pair_id: source for pair_id, (_, source) in mixed.items()},
     )
+
+
+def has_given_labels(data: DataFolder) -> bool:
+    judged = saved_record(data.stage_record("judge"))
+    return bool(judged and judged.settings["kind"] == "given" and corpus_labels(data) != "gold")
 
 
 def corpus_labels(data: DataFolder) -> Labels:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from midharness.core.errors import DataError
 from midharness.core.records import Record, Variant
 from midharness.judging.calls import LabelPair
@@ -31,6 +33,8 @@ class Provenance(Record):
     task_ids: list[str]
     """The tasks that it was trained on."""
     settings: dict[str, Any]
+    given_labels: bool = Field(default=False, exclude_if=lambda is_given: not is_given)
+    """Whether the labels came from the user's own scores."""
 
 
 class Probe(Record):

@@ -26,6 +26,7 @@ from midharness.judging.variants.table import VARIANTS
 from midharness.llm.weights import load_base, load_config
 from midharness.prefix.model import share_prefixes
 from midharness.store.files import file_hash, read_json, remove, write_json, write_text
+from midharness.store.labels import has_given_labels
 from midharness.store.manifests import ADAPTER_FILES, PROVENANCE, WEIGHTS, Provenance
 from midharness.store.stage import Counts
 from midharness.store.user_files import replacing
@@ -53,6 +54,7 @@ def fit(spec: TrainingSpec, settings: Mapping[str, object], masking: int) -> Cou
         corpus_sha256=str(file_hash(spec.corpus)),
         task_ids=read_json(earlier / PROVENANCE, Provenance).task_ids if earlier else [],
         settings=to_jsonable_python(settings),
+        given_labels=has_given_labels(spec.source),
     )
     arguments = trainer_arguments(spec)
     quantized = quantized_size(quantization(load_config(spec.model), arguments))

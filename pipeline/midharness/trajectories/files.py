@@ -1,6 +1,7 @@
 """The runs in one file, be it one JSON value, an array, JSON lines or Parquet."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from json import JSONDecodeError
@@ -52,7 +53,7 @@ def _read_file(path: Path) -> Found:
 
 
 def _read_value(path: Path, document: Document) -> Found:
-    if (runs := read_trajectories(document)) or not isinstance(document.value, list):
+    if (runs := _placed(path, document)) or not isinstance(document.value, list):
         return iter(runs)
     replaced = iter([document.surrogates_replaced])
     elements = (Document(value, next(replaced, 0)) for value in document.value)
@@ -92,9 +93,13 @@ def _read_items(items: Iterator[Item]) -> Found:
 def _runs_of(place: str, document: Document) -> list[Recording] | Unreadable:
     try:
         with reading(place):
-            return read_trajectories(document) or Unreadable(place, NOT_A_TRAJECTORY)
+            return _placed(place, document) or Unreadable(place, NOT_A_TRAJECTORY)
     except Unreadable as problem:
         return Unreadable(place, problem.cause)
+
+
+def _placed(place: Path | str, document: Document) -> list[Recording]:
+    return [replace(found, place=str(place)) for found in read_trajectories(document)]
 
 
 def _damaged(skipped: list[Unreadable]) -> list[Unreadable]:

@@ -1,7 +1,7 @@
 """What reading gives."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, NonNegativeInt
@@ -32,6 +32,8 @@ class Recording:
     """The ids that it had while it was shorter."""
     first_message: str = ""
     """Version 0.1 took this for the task. Run ids are still made from it, so that they last."""
+    place: str = field(default="", compare=False)
+    """Its file and line, unless it was read from a log."""
 
     def described(self, **fields: object) -> Self:
         """With these fields of its run replaced."""
