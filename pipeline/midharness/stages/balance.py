@@ -178,7 +178,9 @@ def _write_corpora(
             commands = {command for pair, _ in labels for command in pair}
             counts.update(
                 states_with_steps_omitted=int(context.omitted_steps > 0),
-                states_with_text_shortened=int(context.shortened_texts > 0),
+                states_with_text_shortened=int(
+                    context.shortened_texts > 0 or context.shortens(*commands)
+                ),
                 states_with_credentials_masked=int(bool(context.masker.learn(*commands).known)),
             )
             for pair, judgment in labels:

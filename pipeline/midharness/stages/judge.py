@@ -24,7 +24,7 @@ from midharness.stages.judge_questions import (
     questions_for,
     spread_over_tasks,
 )
-from midharness.stages.pairs import MAKES_RUNS, paired_runs
+from midharness.stages.pairs import MAKES_RUNS, paired_runs, withheld_tasks
 from midharness.stages.teacher_address import adopt_record, with_address
 from midharness.store.files import read_jsonl, write_jsonl
 from midharness.store.folders import DataFolder
@@ -197,7 +197,8 @@ def _settled(answers: Answers[Pair, TeacherAnswer], corrected: Collection[str]) 
 def _choose(
     recipe: Recipe, limit: int | None, corrected: Collection[str], pairs: Iterable[Pair]
 ) -> set[Pair]:
-    open_pairs = (pair for pair in pairs if pair.pair_id not in corrected)
+    withheld = withheld_tasks(recipe)
+    open_pairs = (p for p in pairs if p.pair_id not in corrected and p.task_id not in withheld)
     return spread_over_tasks(open_pairs, limit, recipe.seed)
 
 
