@@ -26,11 +26,11 @@ def open_page(path: Path) -> None:
 
 
 def screenshot(report: Path, picture: Path) -> None:
-    """The top of the page, down to the end of the funnel."""
+    """The top of the page, down to the end of the answer."""
     with chromium() as browser:
         page = browser.new_page(viewport={"width": 1152, "height": 800}, device_scale_factor=1.25)
         page.goto(report.resolve().as_uri())
-        box = page.locator("#corpus").bounding_box()
+        box = page.locator("#answer").bounding_box()
         top = {"x": 0, "y": 0, "width": 1152, "height": box["y"] + box["height"]}
         page.screenshot(path=picture, full_page=True, clip=top)
     print(f"{picture}: {picture.stat().st_size / 1e3:.0f} KB")

@@ -118,3 +118,15 @@ async def test_a_step_with_no_valid_candidate_is_shown(tmp_path):
 
     assert state["candidates"] == [None, None]
     assert state["judges"]["verifier"]["fallback"] == "no valid candidate"
+
+
+@synchronous
+async def test_a_credential_stays_masked_after_the_history_is_rewritten(tmp_path):
+    async with proxied(n=2, record=tmp_path) as proxy:
+        messages = await act(proxy, STEP["messages"], f"DB_PASSWORD={PASSWORD}", "/runs/r")
+        await act(proxy, messages, "", "/runs/r")
+        await act(proxy, [{"role": "user", "content": f"Log in with {PASSWORD}"}], "", "/runs/r")
+
+    runs = shown(tmp_path)["runs"].values()
+
+    assert {run["id"]: run["task"] for run in runs}["r#2"] == "Log in with [credential 1]"

@@ -42,6 +42,16 @@ class Thread:
     answers: list[Answered] = field(default_factory=list)
     name: str = ""
 
+    @property
+    def family(self) -> str | int:
+        """Equal for the threads of one agent, which may have rewritten its history."""
+        return self.opener.run or id(self.opener)
+
+    def texts(self) -> Iterator[str]:
+        """All that its requests brought and were offered."""
+        for step in (answer.step for answer in self.answers):
+            yield from filter(None, [*(m.get("content") for m in step.messages), *step.candidates])
+
     def fork(self, length: int, following: Message) -> "Thread":
         """Of runs that began alike, each takes the reply that it went on from."""
         own = [

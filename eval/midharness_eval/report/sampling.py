@@ -9,6 +9,7 @@ from midharness.core.errors import DataError
 from midharness.core.ids import digest
 from midharness.core.records import Pair, Run
 from midharness.judging.pairing import resolve
+from midharness.masking.masker import Masker
 from midharness.recipe.recipe import Recipe
 from midharness.store.run_table import RunTable
 from midharness_eval.report.changes import BASE, TaskChange
@@ -52,9 +53,14 @@ def sample_states(findings: Findings | None, recording: ProxyRecording | None) -
 
 def _add_recording(sample: ShownStates, recording: ProxyRecording, limit: float) -> None:
     sample.offered.update(RECORDING for _ in recording.steps())
+    texts: dict[str | int, list[str]] = defaultdict(list)
+    for thread in recording.threads:
+        texts[thread.family] += thread.texts()
+    # A credential may be given away in a part of the history that was dropped later.
+    masker = cache(lambda family: Masker().learn(*texts[family]))
     for thread in sorted(recording.threads, key=lambda thread: -thread.answers[-1].number):
         run, answers = thread.read()
-        sample.learn(RECORDING, run, (c for a in thread.answers for c in a.step.candidates))
+        sample.learn(RECORDING, run, masker(thread.family))
         for answer, step, is_used in answers:
             own = {"id": f"step-{answer.number}", "unused": not is_used}
             if not sample.add(RECORDING, run, step, describe_choice(answer.step) | own, limit):

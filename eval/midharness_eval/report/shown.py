@@ -1,7 +1,6 @@
 """The runs and states that the page holds. All of their text is masked and bounded here."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from jinja2.utils import htmlsafe_json_dumps
@@ -51,14 +50,14 @@ class ShownStates:
     def as_json(self) -> Markup:
         return _embedded({"runs": self.runs, "states": self.states, "changes": self.changes})
 
-    def learn(self, source: str, run: Run, more: Iterable[str | None] = ()) -> Masker:
+    def learn(self, source: str, run: Run, known: Masker | None = None) -> Masker:
         """The whole run, so a credential is masked even before the step that gives it away."""
         if (key := run_key(source, run.run_id)) not in self._maskers:
             said = [text for step in run.steps for text in step.follow_ups]
             executed = [text for step in run.steps for text in (step.command, step.observation)]
             offered = [candidate for step in run.steps for candidate in step.candidates]
-            texts = filter(None, [run.task, *said, *executed, *offered, *more])
-            self._maskers[key] = Masker().learn(*texts)
+            texts = filter(None, [run.task, *said, *executed, *offered])
+            self._maskers[key] = (known or Masker()).learn(*texts)
         return self._maskers[key]
 
     def add(self, source: str, run: Run, step: int, state: Json, limit: float) -> bool:
