@@ -17,7 +17,7 @@ from midharness.stages.judge_questions import (
     parse_answer,
     questions_for,
 )
-from midharness.stages.pairs import paired_runs
+from midharness.stages.pairs import paired_runs, withheld_tasks
 from midharness.stages.teacher_address import adopt_record
 from midharness.store.files import read_jsonl, write_jsonl
 from midharness.store.stage import Counts, Stage, StageResult
@@ -109,7 +109,8 @@ def _sample(recipe: Recipe, size: int) -> tuple[Mapping[str, Verdict], Questions
             yield [replace(s, pairs=tuple(map(_swapped, s.pairs))) for s in only(chosen, run)]
 
     questions = questions_for(recipe, swapped_runs, swapped=True)
-    judged = (pair for pair in read_jsonl(recipe.data.pairs, Pair) if pair.pair_id in labels)
+    stored, withheld = read_jsonl(recipe.data.pairs, Pair), withheld_tasks(recipe)
+    judged = (pair for pair in stored if pair.pair_id in labels and pair.task_id not in withheld)
     calls = {pair: questions.call_for(pair) for pair in judged}
     sample = set(sorted({*calls.values()}, key=lambda call: digest(recipe.seed, call))[:size])
     chosen = {pair for pair, call in calls.items() if call in sample}
