@@ -1,7 +1,6 @@
 """Everything that evaluation writes, and where. Shares are fractions; None is never a zero."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Literal, get_args
 
 from midharness.core.estimates import Estimate
@@ -9,7 +8,7 @@ from midharness.core.records import Answer, Pair, Record, Run, Text, Variant, Ve
 from midharness.environments.interface import Tournament
 from midharness.judging.calls import Call, Usage
 from midharness.recipe.recipe import Recipe
-from midharness.store.files import R, read_json, read_jsonl
+from midharness.store.files import read_json, saved_json, saved_jsonl
 from midharness.store.folders import DataFolder
 from midharness.store.manifests import adapter_hash
 
@@ -199,12 +198,11 @@ def load_offline(recipe: Recipe) -> list[OfflineResult]:
 
 
 def load_answers(recipe: Recipe, variant: Variant) -> Iterator[PairAnswers]:
-    return _lines(recipe.data.offline(variant).answers, PairAnswers)
+    return saved_jsonl(recipe.data.offline(variant).answers, PairAnswers)
 
 
 def load_review(recipe: Recipe, variant: Variant) -> Review | None:
-    path = recipe.data.offline(variant).review
-    return read_json(path, Review) if path.exists() else None
+    return saved_json(recipe.data.offline(variant).review, Review)
 
 
 def load_online(recipe: Recipe, data: DataFolder | None = None) -> list[OnlineResult]:
@@ -221,13 +219,9 @@ def load_online(recipe: Recipe, data: DataFolder | None = None) -> list[OnlineRe
 
 
 def load_online_runs(recipe: Recipe, setting: str) -> Iterator[Run]:
-    return _lines(recipe.data.online(setting).runs, Run)
+    return saved_jsonl(recipe.data.online(setting).runs, Run)
 
 
 def load_tournaments(recipe: Recipe, setting: str) -> Iterator[Tournament]:
     """Of the runs in `load_online_runs`, a run's steps in order."""
-    return _lines(recipe.data.online(setting).tournaments, Tournament)
-
-
-def _lines(path: Path, kind: type[R]) -> Iterator[R]:
-    return read_jsonl(path, kind) if path.exists() else iter(())
+    return saved_jsonl(recipe.data.online(setting).tournaments, Tournament)

@@ -7,11 +7,11 @@ from midharness.core.errors import DataError
 from midharness.judging.gold import BranchedState
 from midharness.recipe.recipe import Recipe
 from midharness.stages.pairs import MAKES_RUNS
-from midharness.store.files import read_json, read_jsonl, write_json
+from midharness.store.files import read_jsonl, saved_json, write_json
 from midharness.store.label_file import read_judgments
 from midharness.store.labels import MAKES_GOLD, corpus_labels
 from midharness.store.manifests import MANIFEST
-from midharness.store.stage import Counts, Stage, StageRecord, StageResult
+from midharness.store.stage import Counts, Stage, StageResult, saved_settings
 from midharness_eval.offline.agreement import VERIFIERS
 from midharness_eval.offline.gold_measures import (
     GoldResult,
@@ -62,8 +62,7 @@ def gold_stage(recipe: Recipe) -> Stage:
 
 
 def load_gold(recipe: Recipe) -> GoldResult | None:
-    path = recipe.data.gold.result
-    return read_json(path, GoldResult) if path.exists() else None
+    return saved_json(recipe.data.gold.result, GoldResult)
 
 
 def _has_teacher(recipe: Recipe) -> bool:
@@ -93,6 +92,7 @@ def _measure(recipe: Recipe) -> Counts:
             judges.append(measure_judge(name, variant, states, own))
 
     winners = [winner for _, winner in gold_winners(states).values()]
+    teacher_kind = saved_settings(recipe.corpus_source.stage_record("judge")).get("kind")
     result = GoldResult(
         candidates=coverage(branched),
         tasks=len({state.task_id for state in states}),
@@ -100,7 +100,7 @@ def _measure(recipe: Recipe) -> Counts:
         decisive_states=sum(state.is_decisive for state in states),
         pairs=len(winners),
         decisive_pairs=len(winners) - winners.count("TIE"),
-        teacher_is_execution=bool(judged) and _teacher_kind(recipe) == "execution",
+        teacher_is_execution=bool(judged) and teacher_kind == "execution",
         judges=judges,
     )
     write_json(recipe.data.gold.result, result)
@@ -133,11 +133,6 @@ def _branched_states(recipe: Recipe) -> tuple[list[GoldState], int]:
             f"{path} lacks candidates that {recipe.corpus_source.runs} has now. "
             f"Run {MAKES_GOLD} again."
         ) from None
-
-
-def _teacher_kind(recipe: Recipe) -> object:
-    path = recipe.corpus_source.stage_record("judge")
-    return read_json(path, StageRecord).settings["kind"] if path.exists() else None
 
 
 def _headline(result: GoldResult) -> Mapping[str, float]:

@@ -4,9 +4,8 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
-from midharness.core.concurrency import map_with_bar
+from midharness.core.concurrency import Item, Result, map_with_bar
 from midharness.core.errors import RecipeError
 from midharness.environments.interface import Attempt, AttemptedTask, Environment, Player, Retry
 from midharness.environments.task_labels import TaskLabels
@@ -18,9 +17,6 @@ from midharness_eval.online import cost
 from midharness_eval.online.cost import RunCost
 from midharness_eval.online.whole_runs import RunReader, RunReading, notes_from
 from midharness_eval.results import RunChoice, Summary
-
-Item = TypeVar("Item")
-Read = TypeVar("Read")
 
 
 @dataclass
@@ -107,16 +103,16 @@ class Experiment:
     def _read(
         self,
         doing: str,
-        read: Callable[[RunReader, Item], Awaitable[Read]],
+        read: Callable[[RunReader, Item], Awaitable[Result]],
         items: Sequence[Item],
-    ) -> list[tuple[Read, float | None]]:
+    ) -> list[tuple[Result, float | None]]:
         """Each reading with its seconds. The generator saves its answers, so this resumes too."""
         spec = self.player.generator
 
-        async def read_all() -> list[tuple[Read, float | None]]:
+        async def read_all() -> list[tuple[Result, float | None]]:
             async with open_generator(spec) as generator:
 
-                async def timed(item: Item) -> tuple[Read, float | None]:
+                async def timed(item: Item) -> tuple[Result, float | None]:
                     meter = Metered(generator)
                     return await read(RunReader(self.reading, meter), item), meter.seconds
 

@@ -8,7 +8,7 @@ from typing import Self, get_args
 from midharness.core.errors import DataError
 from midharness.core.records import Run, Variant
 from midharness.environments.embedded.tasks import load_task
-from midharness.store.files import read_jsonl
+from midharness.store.files import saved_jsonl
 from midharness.store.folders import CheckpointFolder
 from midharness.store.manifests import exported_manifest, is_exported
 
@@ -21,8 +21,7 @@ def trained_task_ids(checkpoints: CheckpointFolder) -> set[str]:
 
 def collected_texts(*runs: Path) -> set[tuple[str, str]]:
     """The id and text of each task in these files, where they are at hand."""
-    found = (read_jsonl(path, Run) for path in runs if path.exists())
-    return {(run.task_id, run.task) for file in found for run in file}
+    return {(run.task_id, run.task) for path in runs for run in saved_jsonl(path, Run)}
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from midharness.core.addresses import is_loopback, plain_address
 from midharness.core.errors import DataError
 from midharness.core.records import Record
 from midharness.recipe.specs import GeneratorSpec
-from midharness.store.files import read_json, write_json
+from midharness.store.files import saved_json, write_json
 from midharness.store.model_identity import model_identity
-from midharness.store.stage import StageRecord
+from midharness.store.stage import saved_settings
 
 
 class Source(Record):
@@ -31,9 +31,9 @@ class Source(Record):
         return cls(model=model, served_as=generator.name, address=address)
 
     @classmethod
-    def in_record(cls, record: StageRecord) -> Self | None:
+    def in_settings(cls, settings: dict[str, Any]) -> Self | None:
         """As much as a stage's settings tell."""
-        match record.settings:
+        match settings:
             case {"model": str(model), "generator": dict(generator)}:
                 return cls(model=model_identity(model), served_as=generator.get("model") or model)
         return None
@@ -88,9 +88,7 @@ def note_source(generator: GeneratorSpec) -> None:
 
 
 def _noted(generator: GeneratorSpec) -> list[Source]:
-    return (
-        read_json(generator.data.sources, Sources).root if generator.data.sources.exists() else []
-    )
+    return noted.root if (noted := saved_json(generator.data.sources, Sources)) else []
 
 
 def _with_current(generator: GeneratorSpec) -> tuple[list[Source], int | None]:
@@ -108,8 +106,7 @@ def _with_current(generator: GeneratorSpec) -> tuple[list[Source], int | None]:
 def _unnoted(generator: GeneratorSpec, served_as: str | None) -> list[Source]:
     """Samples saved with no note of their source are of the model that a stage's record names."""
     for stage in "collect", "resample", "judge", "branch":
-        if (path := generator.data.stage_record(stage)).exists():
-            source = Source.in_record(read_json(path, StageRecord))
-            if source and source.served_as == served_as:
-                return [source]
+        source = Source.in_settings(saved_settings(generator.data.stage_record(stage)))
+        if source and source.served_as == served_as:
+            return [source]
     return []

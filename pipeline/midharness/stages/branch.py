@@ -15,7 +15,7 @@ from midharness.recipe.gold_settings import Gold
 from midharness.recipe.recipe import Recipe
 from midharness.stages.pairs import MAKES_RUNS, paired_runs
 from midharness.stages.splitting import read_split
-from midharness.store.files import read_jsonl, write_jsonl
+from midharness.store.files import read_jsonl, saved_jsonl, write_jsonl
 from midharness.store.label_file import LabelFile
 from midharness.store.run_table import RunTable
 from midharness.store.stage import Counts, Stage, StageResult
@@ -55,8 +55,7 @@ def sampling_order(recipe: Recipe, state: State) -> str:
 def _branch(recipe: Recipe) -> Counts:
     gold, files = recipe.gold or Gold(), recipe.data.gold
     file = LabelFile(files.labels, recipe.data.stage_record("branch"))
-    before = read_jsonl(files.branches, BranchedState) if files.branches.exists() else ()
-    file.start_tracking(lambda: _labels(recipe, list(before)))
+    file.start_tracking(lambda: _labels(recipe, list(saved_jsonl(files.branches, BranchedState))))
     forks = wanted = _forks(recipe)
     if gold.tasks == "analysis":
         split = read_split(recipe.data.split)
@@ -118,6 +117,8 @@ def _forks(recipe: Recipe) -> list[Fork]:
 def _labels(recipe: Recipe, states: Sequence[BranchedState]) -> Iterator[Judgment]:
     by_state: Mapping[str, dict[str, Branch]] = {s.state_id: s.by_command() for s in states}
     for paired in chain.from_iterable(paired_runs(recipe.data)):
-        if branches := by_state.get(paired.state.state_id):
-            for pair in paired.pairs:
-                yield gold_judgment(pair.pair_id, *(branches[c] for c in paired.commands(pair)))
+        branches = by_state.get(paired.state.state_id, {})
+        for pair in paired.pairs:
+            a, b = map(branches.get, paired.commands(pair))
+            if a and b:  # A candidate may have been sampled since its state was branched.
+                yield gold_judgment(pair.pair_id, a, b)

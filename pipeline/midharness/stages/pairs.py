@@ -10,7 +10,7 @@ from midharness.core.records import Pair, Run
 from midharness.environments.harbor.tasks import known_tasks
 from midharness.judging.pairing import PairedState, distinct_valid, pair_up, resolve
 from midharness.recipe.recipe import Recipe
-from midharness.store.files import file_hash, read_jsonl, write_jsonl
+from midharness.store.files import file_hash, read_jsonl, saved_jsonl, write_jsonl
 from midharness.store.folders import DataFolder
 from midharness.store.label_file import read_judgments
 from midharness.store.run_table import RunTable
@@ -28,7 +28,7 @@ def pairs(recipe: Recipe) -> StageResult:
 
 def pairs_stage(recipe: Recipe) -> Stage:
     data, withheld = recipe.data, withheld_tasks(recipe)
-    stored = read_jsonl(data.pairs, Pair) if withheld and data.pairs.exists() else ()
+    stored = saved_jsonl(data.pairs, Pair) if withheld else ()
     exposed = _unjudged(data, stored, withheld)
     withholding = {"withheld_tasks": sorted(withheld) or None}
     return Stage(

@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
-from pathlib import Path
 
 from midharness.core.concurrency import bounded_map
 from midharness.core.errors import DataError
@@ -20,12 +19,13 @@ from midharness.llm.sources import Source
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.sections import Resample
 from midharness.recipe.specs import GeneratorSpec
-from midharness.store.files import read_json, write_json
+from midharness.store.files import saved_json, write_json
 from midharness.store.run_table import RunTable
-from midharness.store.stage import Counts, Stage, StageResult, saved_record
+from midharness.store.stage import Counts, Stage, StageResult, saved_settings
 from midharness.trajectories.action_text import is_worded_answer
 from midharness.trajectories.actions import CandidateReader, ReplyRules
-from midharness.trajectories.conversation import ChatMessage, rules_of
+from midharness.trajectories.chat_message import CHAT
+from midharness.trajectories.conversation import rules_of
 from midharness.trajectories.records import Transcript
 from midharness.trajectories.run_store import RunStore, edit_runs
 
@@ -41,14 +41,14 @@ def resample(recipe: Recipe) -> StageResult:
         )
     stage = resample_stage(recipe)
     # Before the work, so that the limit also holds after an interruption.
-    write_json(_note(recipe, "limit"), _limit(recipe))
+    write_json(recipe.data.resample_limit, _limit(recipe))
     return stage.run(lambda: _resample(recipe))
 
 
 def needs_resampling(recipe: Recipe) -> bool:
     """Whether `resample` would ask the generator for anything, or has a record to write."""
     data = recipe.data
-    is_unrecorded = _note(recipe, "source").exists() and not data.stage_record("resample").exists()
+    is_unrecorded = data.resample_source.exists() and not data.stage_record("resample").exists()
     if data.runs.exists() and is_unrecorded:
         return True
     if not (
@@ -59,18 +59,13 @@ def needs_resampling(recipe: Recipe) -> bool:
         return bool(_plan(RunStore(runs, transcripts), recipe).next_round())
 
 
-def _note(recipe: Recipe, name: str) -> Path:
-    return recipe.data.root / f"resample-{name}.json"
-
-
 def _limit(recipe: Recipe) -> Resample:
     """A recipe that says nothing about `max_states` has the one that was last used."""
     if "max_states" in recipe.resample.model_fields_set:
         return recipe.resample
-    if _note(recipe, "limit").exists():
-        return read_json(_note(recipe, "limit"), Resample)
-    saved = saved_record(recipe.data.stage_record("resample"))
-    return Resample.model_validate(saved.settings.get("resample", {}) if saved else {})
+    return saved_json(recipe.data.resample_limit, Resample) or Resample.model_validate(
+        saved_settings(recipe.data.stage_record("resample")).get("resample", {})
+    )
 
 
 def resample_stage(recipe: Recipe) -> Stage:
@@ -89,13 +84,10 @@ def resample_stage(recipe: Recipe) -> Stage:
 
 def _require_same_source(recipe: Recipe, stage: Stage) -> None:
     """Stored candidates are never removed, because labels may rest on them."""
-    note, saved = _note(recipe, "source"), stage.saved()
-    if note.exists():
-        source: Source | None = read_json(note, Source)
-    elif saved and _has_sampled(recipe, saved.counts):
-        source = Source.in_record(saved)
-    else:
-        return
+    note, saved = recipe.data.resample_source, stage.saved()
+    source = saved_json(note, Source)
+    if source is None and saved and _has_sampled(recipe, saved.counts):
+        source = Source.in_settings(saved.settings)
     if source and recipe.data.runs.exists():
         files = " and ".join(str(path) for path in (note, stage.record) if path.exists())
         source.require_kept_by(
@@ -177,7 +169,7 @@ def _resample(recipe: Recipe) -> Counts:
         for run_id, group in groupby(sorted(sampled), key=lambda turn: turn.run_id):
             store.runs[run_id] = _extended(store.runs[run_id], {t.step: sampled[t] for t in group})
         if sampled:
-            write_json(_note(recipe, "source"), Source.of(recipe.generator_spec()))
+            write_json(recipe.data.resample_source, Source.of(recipe.generator_spec()))
             # A source without a record shows that a kill came before the new one was written.
             recipe.data.stage_record("resample").unlink(missing_ok=True)
     if plan.fresh:
@@ -255,7 +247,7 @@ class _Resampler:
     def _rules(self, run: Run, transcript: Transcript) -> ReplyRules:
         if self.generator.settings.action_format == "line":
             return ReplyRules("line")
-        chat = [ChatMessage.model_validate(message) for message in transcript.messages]
+        chat = CHAT.validate_python(transcript.messages)
         return rules_of(chat, transcript.action_format, transcript.tools, run.source)
 
     async def _draw(self, turn: _Turn, state: State, transcript: Transcript) -> list[Sample]:

@@ -47,6 +47,16 @@ def read_jsonl(path: Path, kind: type[R]) -> Iterator[R]:
             yield parse_record(kind, line, path, number)
 
 
+def saved_json(path: Path, kind: type[R]) -> R | None:
+    """None if there is no such file."""
+    return read_json(path, kind) if path.exists() else None
+
+
+def saved_jsonl(path: Path, kind: type[R]) -> Iterator[R]:
+    """Nothing if there is no such file."""
+    return read_jsonl(path, kind) if path.exists() else iter(())
+
+
 def record_lines(file: IO[bytes]) -> Iterator[tuple[int, int, bytes]]:
     """The number, offset and content of each."""
     try:

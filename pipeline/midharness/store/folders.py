@@ -88,6 +88,15 @@ class DataFolder:
         return self.root / "replaced-runs"
 
     @property
+    def resample_limit(self) -> Path:
+        return self.root / "resample-limit.json"
+
+    @property
+    def resample_source(self) -> Path:
+        """Whose candidates are stored."""
+        return self.root / "resample-source.json"
+
+    @property
     def seen_keys(self) -> Path:
         return self.root / "seen-keys.json"
 

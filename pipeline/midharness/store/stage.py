@@ -43,6 +43,11 @@ def saved_record(path: Path) -> StageRecord | None:
     return saved
 
 
+def saved_settings(path: Path) -> dict[str, Any]:
+    """Empty if the stage has not run."""
+    return saved.settings if (saved := saved_record(path)) else {}
+
+
 @dataclass(frozen=True)
 class StageResult:
     name: str
@@ -76,7 +81,8 @@ class Stage:
         with exclusive(self.record):
             reason = redo or self.unfinished or self.why_stale()
             if reason is None:
-                return self.saved_result()
+                counts = read_json(self.record, StageRecord).counts
+                return StageResult(self.name, counts, self.outputs, None)
             log.info("%s: %s", self.name, reason)
             inputs, started = _hashes(list(self.inputs)), time.monotonic()
             counts = work()
@@ -89,11 +95,6 @@ class Stage:
 
     def saved(self) -> StageRecord | None:
         return saved_record(self.record)
-
-    def saved_result(self) -> StageResult:
-        return StageResult(
-            self.name, read_json(self.record, StageRecord).counts, self.outputs, None
-        )
 
     def changed_settings(self, saved: StageRecord) -> list[str]:
         changed = _differences(saved.settings, to_jsonable_python(self.settings), self.defaults)

@@ -1,13 +1,11 @@
-"""From chat messages to steps. Every harness's format is brought to this form first."""
+"""From chat messages to steps."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
-
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from typing import Any
 
 from midharness.core.ids import digest
 from midharness.core.records import Run, Step
@@ -19,6 +17,7 @@ from midharness.trajectories.actions import (
     final_answer,
     recorded_action,
 )
+from midharness.trajectories.chat_message import ChatMessage
 from midharness.trajectories.documents import count_surrogates
 from midharness.trajectories.instructions import (
     follow_up_in,
@@ -39,59 +38,6 @@ _MINI_SWE_AGENT = ("mini-swe-agent", "converted", "atif-converted")
 _SIGNS_OF_A_COMMAND = ("```", MINI_TAG, '"keystrokes"')
 _NOT_EXECUTED = "action was not executed"
 _REFUSALS = (f"<exception>{_NOT_EXECUTED}<", "Previous response had parsing errors")
-
-
-def _as_text(content: Any) -> Any:
-    """Content may come in parts. One that is not text leaves its type's name."""
-    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        return "\n".join(str(part.get("text", f"[{part.get('type')}]")) for part in content)
-    return "" if content is None else content
-
-
-def _as_json(arguments: Any) -> Any:
-    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-
-
-def _if_text(value: Any) -> str | None:
-    return value if isinstance(value, str) else None
-
-
-Content = Annotated[str, BeforeValidator(_as_text)]
-
-
-class Function(BaseModel):
-    name: str
-    arguments: Annotated[str, BeforeValidator(_as_json)] = "{}"
-
-
-class ToolCall(BaseModel):
-    id: str | None = None
-    type: str = "function"
-    function: Function
-
-    @model_validator(mode="before")
-    @classmethod
-    def _free_form_as_function(cls, call: Any) -> Any:
-        match call:
-            case {"custom": {"name": name, "input": text}}:
-                function = {"name": name, "arguments": {"input": text}}
-                return {"id": call.get("id"), "function": function}
-        return call
-
-
-class ChatMessage(BaseModel):
-    """The fields that a server takes. A harness's own bookkeeping falls away here."""
-
-    role: Literal["system", "developer", "user", "assistant", "tool", "exit"]
-    content: Content = ""
-    reasoning_content: str | None = None
-    reasoning: Annotated[str | None, BeforeValidator(_if_text)] = None
-    """vLLM's name for it. A server reads only its own."""
-    tool_calls: list[ToolCall] | None = None
-    tool_call_id: str | None = None
-    copied: bool = Field(default=False, exclude=True)
-    """Repeated from another file as context, so not a turn of this one."""
-    may_be_output: bool = Field(default=True, exclude=True)
 
 
 @dataclass

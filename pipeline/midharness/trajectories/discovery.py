@@ -7,7 +7,7 @@ from midharness.trajectories.failures import NOT_A_TRAJECTORY, Unreadable, readi
 from midharness.trajectories.files import SUFFIXES, read_entry_files, read_file
 from midharness.trajectories.formats.containers import CONTAINERS
 from midharness.trajectories.formats.table import LOGS
-from midharness.trajectories.found import Found, Unusable, is_side_run
+from midharness.trajectories.found import Found, Untrainable, is_side_run
 
 
 def find_trajectories(paths: Iterable[Path]) -> Found:
@@ -24,7 +24,7 @@ def read_runs(paths: Iterable[Path]) -> Found:
 
 def _attempts(results: Found) -> Found:
     for found in results:
-        for one in found.runs if isinstance(found, Unusable) else [found]:
+        for one in found.runs if isinstance(found, Untrainable) else [found]:
             if isinstance(one, Unreadable) or not is_side_run(one.run):
                 yield one
 

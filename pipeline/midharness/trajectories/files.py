@@ -17,12 +17,12 @@ from midharness.trajectories.documents import (
 )
 from midharness.trajectories.failures import NOT_A_TRAJECTORY, Unreadable, reading
 from midharness.trajectories.formats.table import Log, log_of, read_log, read_trajectories
-from midharness.trajectories.found import Found, Unusable
+from midharness.trajectories.found import Found, Untrainable
 from midharness.trajectories.records import Recording
 
 SUFFIXES = (".json", ".jsonl", ".traj", ".parquet")
 
-Item = tuple[str, Document] | Unreadable
+_Part = tuple[str, Document] | Unreadable
 """A line, a row or an element, with the name of its place."""
 
 
@@ -60,11 +60,11 @@ def _read_value(path: Path, document: Document) -> Found:
     return _read_items(_numbered(f"{path}, item", elements))
 
 
-def _numbered(name: str, documents: Iterable[Document]) -> Iterator[Item]:
+def _numbered(name: str, documents: Iterable[Document]) -> Iterator[_Part]:
     return ((f"{name} {number}", document) for number, document in enumerate(documents, start=1))
 
 
-def _item(place: Path | str, read: Callable[[], Document]) -> Item:
+def _item(place: Path | str, read: Callable[[], Document]) -> _Part:
     try:
         with reading(place):
             return str(place), read()
@@ -72,7 +72,7 @@ def _item(place: Path | str, read: Callable[[], Document]) -> Item:
         return Unreadable(place, problem.cause)  # Without the line in its traceback.
 
 
-def _read_items(items: Iterator[Item]) -> Found:
+def _read_items(items: Iterator[_Part]) -> Found:
     """Each is a run, unless they turn out to be the entries of a log."""
     skipped: list[Unreadable] = []
     holds_runs = False
@@ -106,7 +106,7 @@ def _damaged(skipped: list[Unreadable]) -> list[Unreadable]:
     return [problem for problem in skipped if problem.cause != NOT_A_TRAJECTORY]
 
 
-def _read_log(log: Log, items: Iterable[Item]) -> Found:
+def _read_log(log: Log, items: Iterable[_Part]) -> Found:
     damage: list[Unreadable] = []
     surrogates = 0
 
@@ -114,12 +114,12 @@ def _read_log(log: Log, items: Iterable[Item]) -> Found:
         nonlocal surrogates
         for item in items:
             if isinstance(item, Unreadable):
-                damage.append(Unusable(item.place, item.cause))
+                damage.append(Untrainable(item.place, item.cause))
             elif isinstance(item[1].value, dict):
                 surrogates += item[1].surrogates_replaced
                 yield item[1].value
             else:
-                damage.append(Unusable(item[0], "not an object"))
+                damage.append(Untrainable(item[0], "not an object"))
 
     runs = read_log(log, entries())
     runs[0].counts["surrogates_replaced"] += surrogates
@@ -139,7 +139,7 @@ def _with_a_step(path: Path, results: Found) -> Found:
             yield from chain(waiting, [found], results)
             return
     if waiting:
-        yield Unusable(path, f"gives no step: {_why_no_step(waiting)}", waiting)
+        yield Untrainable(path, f"gives no step: {_why_no_step(waiting)}", waiting)
 
 
 def _why_no_step(runs: list[Recording]) -> str:

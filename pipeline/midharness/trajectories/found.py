@@ -12,7 +12,7 @@ Found = Iterator[Recording | Unreadable]
 _SIDE = "+side"
 
 
-class Unusable(Unreadable):
+class Untrainable(Unreadable):
     """Lost to training, but no lost attempt at a task. Scores count its `runs` in its place."""
 
     def __init__(self, place: Path | str, cause: str, runs: Sequence[Recording] = ()) -> None:

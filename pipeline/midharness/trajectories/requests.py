@@ -6,8 +6,8 @@ from typing import Any
 
 from midharness.core.records import State, encodable
 from midharness.trajectories.actions import ActionFormat, CandidateReader
+from midharness.trajectories.chat_message import CHAT, ChatMessage
 from midharness.trajectories.conversation import (
-    ChatMessage,
     action_format_of,
     content_task_id,
     first_prompt,
@@ -16,7 +16,7 @@ from midharness.trajectories.conversation import (
     rules_of,
     task_of,
 )
-from midharness.trajectories.formats.message_lists import CHAT, is_vanillux
+from midharness.trajectories.formats.message_lists import is_vanillux
 from midharness.trajectories.instructions import HANDOVERS, names_a_submit_command, own_words
 from midharness.trajectories.leaks import without_leak
 from midharness.trajectories.text_commands import MINI_TAG

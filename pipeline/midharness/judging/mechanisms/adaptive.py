@@ -17,17 +17,17 @@ from midharness.judging.mechanisms.tournament import (
 )
 from midharness.judging.pairing import distinct_valid
 
-Drawn = TypeVar("Drawn")
+Sampled = TypeVar("Sampled")
 
 MOST_ROUNDS = 6
 
 
 async def sample_lazily(
-    draw: Callable[[int, int], Awaitable[Sequence[Drawn]]],
-    command: Callable[[Drawn], str | None],
+    draw: Callable[[int, int], Awaitable[Sequence[Sampled]]],
+    command: Callable[[Sampled], str | None],
     n: int,
     first: int,
-) -> list[Drawn]:
+) -> list[Sampled]:
     """The `first` of `n` samples, and the rest unless those all hold the same valid command.
 
     `draw(start, count)` gives `count` samples, numbered from `start`.

@@ -26,6 +26,10 @@ def text_of(content: Any) -> str:
     return "\n".join(str(part.get("text", f"[{part.get('type')}]")) for part in parts)
 
 
+def as_json(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+
+
 def says(role: str, content: Any) -> Message:
     return {"role": role, "content": text_of(content)}
 
@@ -35,9 +39,8 @@ def thinks(text: Any) -> Message:
 
 
 def calls(call_id: Any, name: Any, arguments: Any) -> Message:
-    if not isinstance(arguments, str):
-        arguments = json.dumps(arguments, ensure_ascii=False)
-    call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    function = {"name": name, "arguments": as_json(arguments)}
+    call = {"id": call_id, "type": "function", "function": function}
     return {"role": "assistant", "tool_calls": [call]}
 
 

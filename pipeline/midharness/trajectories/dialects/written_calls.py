@@ -9,7 +9,7 @@ from midharness.trajectories.dialects.chat import calls, one_reply, returns, say
 from midharness.trajectories.dialects.lists import from_json_text
 from midharness.trajectories.run_on import CLOSE
 
-Reading = tuple[str, list[tuple[str, Any]]]
+_ProseAndCalls = tuple[str, list[tuple[str, Any]]]
 """A reply's prose, and the name and arguments of each call."""
 
 # An open tag takes the rest of the text, or each one would search it to the end again.
@@ -62,13 +62,13 @@ def template_of(prompt: str) -> str:
     return ""
 
 
-def _command(reply: Message, text: str) -> Reading:
+def _command(reply: Message, text: str) -> _ProseAndCalls:
     """SWE-agent runs the last fenced block, and its own files record what that was."""
     match reply:
         case {"action": str(command)} if command.strip():
             return text_of(reply.get("thought", text)), [("bash", {"command": command})]
     opened: list[re.Match[str]] = []
-    reading: Reading = text, []
+    reading: _ProseAndCalls = text, []
     for fence in _FENCE.finditer(text):
         if fence[1] or not opened:
             opened.append(fence)
@@ -78,7 +78,7 @@ def _command(reply: Message, text: str) -> Reading:
     return reading
 
 
-def _tagged_calls(content: str) -> Reading:
+def _tagged_calls(content: str) -> _ProseAndCalls:
     """`<function=…>`, JSON in `<tool_call>` tags, or early OpenHands' `<execute_bash>`."""
     reasoning, closed, text = content.partition(CLOSE)
     if not closed:

@@ -8,14 +8,8 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
-from midharness.trajectories.conversation import (
-    ChatMessage,
-    Content,
-    Function,
-    ToolCall,
-    action_format_of,
-    read_conversation,
-)
+from midharness.trajectories.chat_message import ChatMessage, Content, Function, ToolCall
+from midharness.trajectories.conversation import action_format_of, read_conversation
 from midharness.trajectories.records import Recording
 
 

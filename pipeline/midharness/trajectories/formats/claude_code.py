@@ -7,7 +7,7 @@ from typing import Any
 from midharness.llm.model import Message
 from midharness.trajectories.dialects import messages
 from midharness.trajectories.dialects.chat import Tool, says
-from midharness.trajectories.formats.sessions import PREVIOUS, Entry, parent_id, read_branches
+from midharness.trajectories.formats.sessions import PREVIOUS, LogLine, parent_id, read_branches
 from midharness.trajectories.records import Recording
 
 _COMMAND = ("<command-name>", "<command-message>")
@@ -22,10 +22,10 @@ def is_entry(line: Any) -> bool:
 
 
 def read_session(lines: Iterable[dict[str, Any]]) -> Iterator[Recording]:
-    entries: list[Entry] = []
+    entries: list[LogLine] = []
     system: list[Message] = []
     tools: list[Tool] = []
-    command: Entry | None = None
+    command: LogLine | None = None
     for number, line in enumerate(lines):
         match line:
             case {"type": "api-request-shape", "shape": dict(shape)} if not tools:
@@ -54,9 +54,9 @@ def read_session(lines: Iterable[dict[str, Any]]) -> Iterator[Recording]:
     return read_branches(entries, "claude-code", system, tools)
 
 
-def _entry(line: dict[str, Any], number: int) -> Entry:
+def _entry(line: dict[str, Any], number: int) -> LogLine:
     subagent = line.get("isSidechain") and (line.get("agentId") or "subagent")
-    entry = Entry(
+    entry = LogLine(
         id=str(line.get("uuid", f"{line.get('sessionId')} {number}")),
         parent=parent_id(line, "parentUuid"),
         agent=str(subagent or line.get("parent_tool_use_id") or ""),

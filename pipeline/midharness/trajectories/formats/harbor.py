@@ -12,7 +12,7 @@ from midharness.trajectories.documents import Document, peek, read_document
 from midharness.trajectories.failures import NOT_A_TRAJECTORY, Unreadable, reading
 from midharness.trajectories.files import read_file
 from midharness.trajectories.formats.table import read_trajectories
-from midharness.trajectories.found import Found, Unusable, as_side_run
+from midharness.trajectories.found import Found, Untrainable, as_side_run
 from midharness.trajectories.records import Recording
 
 _TRAJECTORY_NAMES = ("trajectory.json", "*.trajectory.json", "*.traj.json", "*.traj")
@@ -93,7 +93,7 @@ def _every_trajectory(folder: Path) -> Found:
         try:
             runs = first if path == paths[0] else _read_runs(path)
         except Unreadable as problem:
-            yield Unusable(problem.place, problem.cause)
+            yield Untrainable(problem.place, problem.cause)
             continue
         for number, found in enumerate(runs):
             if found.run.steps and not any(_starts(found.run, other) for other in read):

@@ -3,22 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from midharness.trajectories.actions import ActionFormat, actions_in
-from midharness.trajectories.conversation import (
-    ChatMessage,
-    action_format_of,
-    first_prompt,
-    read_conversation,
-)
+from midharness.trajectories.chat_message import CHAT, ChatMessage
+from midharness.trajectories.conversation import action_format_of, first_prompt, read_conversation
 from midharness.trajectories.dialects.chat import Tool
 from midharness.trajectories.dialects.lists import as_chat
 from midharness.trajectories.dialects.written_calls import template_of, with_written_calls
 from midharness.trajectories.instructions import VANILLUX_OPENING
 from midharness.trajectories.records import Recording
 
-CHAT = TypeAdapter(list[ChatMessage])
 _SOURCES = {"terminus": "terminus-2", "fenced": "mini-swe-agent-list", "xml": "mini-swe-agent-list"}
 
 

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AliasPath, BaseModel, BeforeValidator, Field
 
-from midharness.trajectories.conversation import ChatMessage, action_format_of, read_conversation
+from midharness.trajectories.chat_message import ChatMessage
+from midharness.trajectories.conversation import action_format_of, read_conversation
 from midharness.trajectories.dialects.lists import as_chat
 from midharness.trajectories.formats.atif import Trajectory, read_steps
 from midharness.trajectories.records import Recording

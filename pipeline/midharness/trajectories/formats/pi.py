@@ -5,7 +5,7 @@ from typing import Any
 
 from midharness.llm.model import Message
 from midharness.trajectories.dialects.chat import calls, objects, returns, says, thinks
-from midharness.trajectories.formats.sessions import Entry, parent_id, read_branches
+from midharness.trajectories.formats.sessions import LogLine, parent_id, read_branches
 from midharness.trajectories.records import Recording
 
 
@@ -18,7 +18,7 @@ def is_entry(line: Any) -> bool:
 
 def read_session(lines: Iterable[dict[str, Any]]) -> Iterator[Recording]:
     entries = (
-        Entry(
+        LogLine(
             id=str(line.get("id", f"{line.get('timestamp')} {number}")),
             parent=parent_id(line, "parentId"),
             pieces=list(_pieces(line.get("message"))) if line.get("type") == "message" else [],

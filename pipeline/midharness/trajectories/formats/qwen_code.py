@@ -6,7 +6,7 @@ from typing import Any
 
 from midharness.llm.model import Message
 from midharness.trajectories.dialects.chat import calls, objects, returns, says, thinks
-from midharness.trajectories.formats.sessions import Entry, parent_id, read_branches
+from midharness.trajectories.formats.sessions import LogLine, parent_id, read_branches
 from midharness.trajectories.records import Recording
 
 
@@ -19,7 +19,7 @@ def is_entry(line: Any) -> bool:
 
 def read_session(lines: Iterable[dict[str, Any]]) -> Iterator[Recording]:
     entries = (
-        Entry(
+        LogLine(
             id=str(line.get("uuid", f"{line.get('sessionId')} {number}")),
             parent=parent_id(line, "parentUuid"),
             pieces=list(_pieces(line)) if is_entry(line) else [],

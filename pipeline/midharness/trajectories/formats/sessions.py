@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from midharness.llm.model import Message
+from midharness.trajectories.chat_message import CHAT
 from midharness.trajectories.conversation import read_conversation
 from midharness.trajectories.dialects.chat import Tool, whole_replies
-from midharness.trajectories.formats.message_lists import CHAT
 from midharness.trajectories.instructions import own_words
 from midharness.trajectories.records import Recording
 
@@ -16,7 +16,7 @@ PREVIOUS = "the entry before it"
 
 
 @dataclass(eq=False)
-class Entry:
+class LogLine:
     """One line of a log in which going back to an earlier message starts a branch."""
 
     id: str
@@ -54,7 +54,7 @@ def read_session_messages(
 
 
 def read_branches(
-    entries: Iterable[Entry],
+    entries: Iterable[LogLine],
     source: str,
     opening: Sequence[Message] = (),
     tools: Sequence[Tool] = (),
@@ -74,26 +74,26 @@ def read_branches(
         )
 
 
-def _is_a_run(branch: list[Entry]) -> bool:
+def _is_a_run(branch: list[LogLine]) -> bool:
     """Logs also hold what the harness asked for itself, such as Claude Code's warm-up."""
     said = (p["content"] for entry in branch for p in entry.pieces if p["role"] == "user")
     return any(map(own_words, said)) and _replies(branch) > 0
 
 
-def _has(entry: Entry, role: str) -> bool:
+def _has(entry: LogLine, role: str) -> bool:
     return any(piece["role"] == role for piece in entry.pieces)
 
 
-def _replies(entries: Iterable[Entry]) -> int:
+def _replies(entries: Iterable[LogLine]) -> int:
     return len({entry.reply_id or entry for entry in entries if _has(entry, "assistant")})
 
 
-def _trees(entries: Iterable[Entry]) -> list[dict[Entry, Entry | None]]:
+def _trees(entries: Iterable[LogLine]) -> list[dict[LogLine, LogLine | None]]:
     """Each gives the parent of each of its entries, in the order of the file."""
-    trees: list[dict[Entry, Entry | None]] = []
-    tree_of: dict[Entry, dict[Entry, Entry | None]] = {}
-    by_id: dict[str, Entry] = {}
-    last: dict[str, Entry] = {}
+    trees: list[dict[LogLine, LogLine | None]] = []
+    tree_of: dict[LogLine, dict[LogLine, LogLine | None]] = {}
+    by_id: dict[str, LogLine] = {}
+    last: dict[str, LogLine] = {}
     for entry in entries:
         parent = by_id.get(entry.id)
         if parent and parent.pieces == entry.pieces:
@@ -109,7 +109,7 @@ def _trees(entries: Iterable[Entry]) -> list[dict[Entry, Entry | None]]:
     return trees
 
 
-def _last_branch(tree: dict[Entry, Entry | None]) -> list[Entry]:
+def _last_branch(tree: dict[LogLine, LogLine | None]) -> list[LogLine]:
     branch = set()
     entry = next((entry for entry in reversed(tree) if entry.pieces), None)
     while entry:
@@ -124,7 +124,7 @@ def _last_branch(tree: dict[Entry, Entry | None]) -> list[Entry]:
     return [entry for entry in tree if entry in branch]
 
 
-def _in_order(entries: list[Entry]) -> Iterator[Message]:
+def _in_order(entries: list[LogLine]) -> Iterator[Message]:
     """A first call's result may be logged before the rest of its reply.
 
     A summary stays only where it opens the log. Elsewhere the turns that it replaced are at hand.

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from midharness.llm.model import Message
+from midharness.trajectories.chat_message import CHAT
 from midharness.trajectories.conversation import content_task_id, read_conversation
-from midharness.trajectories.formats.message_lists import CHAT
 from midharness.trajectories.leaks import without_leak
 from midharness.trajectories.recorded.chains import RequestChain, RequestChains
 from midharness.trajectories.recorded.steps import (

@@ -15,7 +15,7 @@ from midharness.judging.calls import Call, Usage
 from midharness.llm.model import Message
 from midharness.store.journal import Journal
 from midharness.trajectories.actions import ActionFormat, recorded_action
-from midharness.trajectories.conversation import ChatMessage
+from midharness.trajectories.chat_message import ChatMessage
 from midharness.trajectories.tool_calls import uses_in
 
 JOURNAL = "steps.jsonl"
