@@ -52,13 +52,15 @@ def test_trials_agree_with_their_plain_form(shared_data):
         assert state_ids <= {state.state_id for state in trials[run.run_id].states()}
 
 
-def test_everything_imports_once(shared_data, make_recipe):
+def test_everything_imports_once(shared_data, make_recipe, caplog):
     recipe = make_recipe()
     paths = [shared_data / name for name in ("tmax", "atif", "mini-swe-agent")]
 
     counts = import_runs(recipe, paths).counts
 
-    assert counts["unreadable"] == 0
+    # The three files of Terminus-2's summarising hold no action.
+    assert counts["unreadable"] == caplog.text.count("gives no step") == 3
+    assert caplog.text.count("harbor_terminus2_sub_") == 3
     assert counts["runs_added"] == counts["runs_read"] > 103
     assert sum(run.source == "vanillux2" for run in read_jsonl(recipe.data.runs, Run)) == 102
     assert import_runs(recipe, paths).counts["runs_unchanged"] == counts["runs_read"]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from io import TextIOWrapper
 from typing import cast
 
+from midharness.cli.summary import printable
 from midharness.core.api_keys import without_keys
 from midharness.core.errors import MidharnessError
 
@@ -26,7 +27,7 @@ class _ConsoleHandler(logging.Handler):
 def _say(text: str, style: str) -> None:
     from midharness.core.progress import console
 
-    console.print(without_keys(text), style=style, soft_wrap=True)
+    console.print(printable(without_keys(text)), style=style, soft_wrap=True)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 from openai import APIConnectionError, APIStatusError
 from pydantic import BaseModel, ValidationError
 
+from midharness.core.addresses import plain_address
 from midharness.core.api_keys import error_without_keys
 from midharness.core.errors import MidharnessError
 from midharness.core.readiness import Check
@@ -34,9 +35,9 @@ async def check_server(
 ) -> list[Check]:
     """`adapter` is the export's folder, if the model is one."""
     seconds = seconds or SERVER_SECONDS
-    role, url, variable = server.role, server.base_url, server.api_key_env
+    role, url, variable = server.role, plain_address(server.base_url), server.api_key_env
     try:
-        client = open_client(url, variable, timeout=seconds, max_retries=0)
+        client = open_client(server.base_url, variable, timeout=seconds, max_retries=0)
     except MidharnessError as error:
         return [Check(f"{role} key", "failed", str(error))]
     unset = f"{variable or f'{role}.api_key_env'} is not set, so no key is sent."
@@ -61,14 +62,15 @@ async def check_server(
 
 
 def _error_reply(server: Endpoint, code: int) -> Check:
+    url = plain_address(server.base_url)
     fix = f"Read its log, and see that {server.role}.base_url ends as it should, often in /v1."
-    detail = f"{server.base_url} answers a request for its models with HTTP {code}. {fix}"
+    detail = f"{url} answers a request for its models with HTTP {code}. {fix}"
     # Not every server that completes chats has a list of models.
     return Check(server.role, "warning" if code in (404, 405) else "failed", detail)
 
 
 def _listing(server: Endpoint, adapter: Path | None, reply: bytes) -> Check:
-    role, url, name = server.role, server.base_url, server.model
+    role, url, name = server.role, plain_address(server.base_url), server.model
     try:
         served = [model.id for model in _ModelList.model_validate_json(reply).data]
     except ValidationError:
