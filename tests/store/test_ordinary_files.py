@@ -78,7 +78,7 @@ def test_edited_files_in_an_odd_folder_give_the_same_corpus(tmp_path, server, mi
         return re.sub(r'(?<=:) ?"(A|B|TIE|train|analysis)"', lambda m: m[0].swapcase(), text)
 
     clean = corpus("clean", str.encode, str)
-    assert len(clean) == 4 and corpus("我的 [runs] é", as_on_windows, other_case) == clean
+    assert len(clean) == 6 and corpus("我的 [runs] é", as_on_windows, other_case) == clean
 
 
 @pytest.mark.parametrize("sample", FORMATS)
