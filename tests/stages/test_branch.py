@@ -214,7 +214,11 @@ def test_the_teachers_corpus_is_recorded_as_before_there_were_gold_labels(stored
     counts = balance(recipe).counts
 
     record = json.loads(recipe.data.stage_record("balance").read_bytes())
-    assert record["settings"]["balance"] == {"analysis_share": 0.5}
+    stored_settings = record["settings"]["balance"]
+    assert (stored_settings.pop("labels"), stored_settings.pop("min_gap")) == ("teacher", None)
+    assert stored_settings == {"analysis_share": 0.5}
+    recipe.data.stage_record("balance").write_text(json.dumps(record))
+    assert balance(recipe).seconds is None
     assert list(record["inputs"]) == ["runs.jsonl", "pairs.jsonl", "judgments.jsonl"]
     assert not any(name.startswith("labels_from") for name in counts)
     assert "gold" not in card(recipe)
