@@ -4,10 +4,9 @@ from pathlib import Path
 
 from midharness.core.records import Judgment, Labels
 from midharness.judging.gold import mix
-from midharness.store.files import read_json
 from midharness.store.folders import DataFolder
 from midharness.store.label_file import read_judgments
-from midharness.store.stage import StageRecord, saved_record
+from midharness.store.stage import saved_settings
 
 MAKES_GOLD = "`midharness branch`"
 
@@ -31,13 +30,12 @@ def read_labels(data: DataFolder, labels: Labels) -> tuple[dict[str, Judgment], 
 
 
 def has_given_labels(data: DataFolder) -> bool:
-    judged = saved_record(data.stage_record("judge"))
-    return bool(judged and judged.settings["kind"] == "given" and corpus_labels(data) != "gold")
+    kind = saved_settings(data.stage_record("judge")).get("kind")
+    return kind == "given" and corpus_labels(data) != "gold"
 
 
 def corpus_labels(data: DataFolder) -> Labels:
     """What the folder's corpus was made of. A recipe with `corpus_from` does not know."""
-    path = data.stage_record("balance")
-    settings = read_json(path, StageRecord).settings if path.exists() else {}
+    settings = saved_settings(data.stage_record("balance"))
     labels: Labels = settings.get("balance", {}).get("labels", "teacher")
     return labels
