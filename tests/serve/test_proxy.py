@@ -355,3 +355,13 @@ async def test_the_teachers_key_goes_to_the_teachers_address_alone(monkeypatch, 
 
     assert verifier.headers and "teacher-key" not in str(verifier.headers)
     assert ("teacher-key" in str(generator.headers[0])) == shares_the_address
+
+
+@pytest.mark.parametrize(("texts", "chosen"), [(1, "0"), (5, "3")])
+@synchronous
+async def test_a_stray_text_among_broken_calls_does_not_end_the_run(texts, chosen):
+    samples = [call("ls", name="unknown")] * (8 - texts) + [say("Let me edit the file.")] * texts
+    async with proxied(lambda body: completion(samples)) as proxy:
+        reply = await proxy.http.post("/v1/chat/completions", json=STEP)
+
+    assert reply.headers["X-Midharness-Chosen"] == chosen

@@ -28,6 +28,8 @@ Body = dict[str, Any]
 """A request or a completion, as JSON."""
 
 QUOTED_CHARS = 500
+CUT_OFF = ("length", "content_filter", "error", "abort")
+"""The `finish_reason`s of a sample that is not whole."""
 TOKENIZE_SECONDS = 5
 # Asked for by id, labels come back even from a model that is about to say something else.
 _UNLIKELY_NATS = math.log(1e6)
@@ -63,7 +65,7 @@ class ServerModel:
                     # Some servers repeat the prefill.
                     message["content"] = message.get("content", "").removeprefix(request.prefill)
                 usage = usage_of(completion) if len(completion["choices"]) == 1 else Usage()
-                finished = choice.get("finish_reason") != "length"
+                finished = choice.get("finish_reason") not in CUT_OFF
                 samples.append(Sample(message=message, finished=finished, usage=usage))
         return samples
 

@@ -8,7 +8,7 @@ from midharness.recipe.teacher_settings import Teacher
 
 def is_hosted(teacher: Teacher) -> bool:
     """A provider's model is hosted even behind a gateway on this machine."""
-    if teacher.kind == "execution":
+    if teacher.kind != "openai":
         return False
     host = urlsplit(teacher.address).hostname or ""
     return teacher.provider_name != "compatible" or not _is_private(host)

@@ -12,7 +12,7 @@ from midharness.core.errors import ModelError
 from midharness.serve.protocols.interface import COMMENT, MALFORMED, AgentRequest
 from midharness.serve.proxy import Proxy
 from midharness.serve.upstream import unreadable
-from midharness.serve.wire import Rejected, Reply, error_object, error_response, json_response
+from midharness.serve.wire import AgentReply, Rejected, error_object, error_response, json_response
 
 # A stream's headers wait this long too, so that a quick error still has its own status.
 KEEP_ALIVE_SECONDS = 5.0
@@ -52,7 +52,7 @@ class Delivery:
             # A relayed stream brings its own opening events.
             await self._stream((COMMENT if is_relayed else self.request.keep_alive()).encode())
 
-    async def _deliver(self, reply: Reply) -> None:
+    async def _deliver(self, reply: AgentReply) -> None:
         if not isinstance(reply.content, dict):
             async for events in reply.content:
                 await self._stream(events)

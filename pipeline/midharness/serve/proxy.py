@@ -21,7 +21,8 @@ from midharness.serve.monitor import Monitor
 from midharness.serve.protocols.interface import MALFORMED, AgentRequest, Drawn
 from midharness.serve.recording import Recorder
 from midharness.serve.upstream import Upstream, unreadable
-from midharness.serve.wire import Reply
+from midharness.serve.wire import AgentReply
+from midharness.trajectories.action_text import is_final_answer
 from midharness.trajectories.actions import ActionFormat
 from midharness.trajectories.recorded.steps import RecordedStep
 from midharness.trajectories.requests import ActionRequest, NotAnAction, read_request
@@ -55,6 +56,13 @@ async def without_stalling(size: int, work: Callable[..., T], *arguments: Any) -
     return work(*arguments)
 
 
+def _is_stray_answer(candidates: tuple[str | None, ...]) -> bool:
+    """Among broken calls, a lone text would end the run, where the agent would try again."""
+    valid = [candidate for candidate in candidates if candidate is not None]
+    is_few = candidates[0] is None and 0 < 2 * len(valid) < len(candidates)
+    return is_few and all(map(is_final_answer, valid))
+
+
 @dataclass
 class Proxy:
     spec: GeneratorSpec
@@ -86,14 +94,16 @@ class Proxy:
         return None
 
     @asynccontextmanager
-    async def answer(self, request: AgentRequest, step: AskedStep | None) -> AsyncIterator[Reply]:
+    async def answer(
+        self, request: AgentRequest, step: AskedStep | None
+    ) -> AsyncIterator[AgentReply]:
         """The reply stays readable inside the block."""
         async with self._slots:
             if step:
                 yield await self._take(step)
             else:
                 async with self.generator.relay(request, self.monitor.generator_failed) as content:
-                    yield Reply(content)
+                    yield AgentReply(content)
 
     def _read(self, request: AgentRequest) -> AskedStep | str:
         messages, tools, choice = request.conversation()
@@ -104,7 +114,7 @@ class Proxy:
             action.cause if isinstance(action, NotAnAction) else AskedStep(request, action, tools)
         )
 
-    async def _take(self, step: AskedStep) -> Reply:
+    async def _take(self, step: AskedStep) -> AgentReply:
         start = time.monotonic()
         samples, usage = await self._sample(step)
         candidates = tuple(sample.candidate for sample in samples)
@@ -118,7 +128,7 @@ class Proxy:
         headers = {"X-Midharness-Chosen": str(selection.chosen)}
         if selection.fallback:
             headers["X-Midharness-Fallback"] = selection.fallback
-        return Reply(samples[selection.chosen].drawn.answer, headers)
+        return AgentReply(samples[selection.chosen].drawn.answer, headers)
 
     async def _sample(self, step: AskedStep) -> tuple[list[_Sample], list[Usage]]:
         """The samples that came, and the tokens of each call. Without any, the step fails."""
@@ -163,6 +173,8 @@ class Proxy:
 
     async def _choose(self, step: AskedStep, candidates: tuple[str | None, ...]) -> Selection:
         verifier, size = self.verifier, step.request.size
+        if _is_stray_answer(candidates):
+            return Selection(0, {}, "only a few samples are valid, and they end the turn")
         if verifier is None or len(distinct_valid(candidates)) < 2:
             return first_runnable(candidates)
         try:

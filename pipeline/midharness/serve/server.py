@@ -27,7 +27,7 @@ MAX_REQUEST_MB = 16.0
 MAX_CONNECTIONS = 2_048
 SHUTDOWN_SECONDS = 5
 # Longer than clients keep an idle connection, or one could close just as it is reused.
-KEEP_ALIVE_SECONDS = 620
+IDLE_SECONDS = 620
 
 
 @asynccontextmanager
@@ -82,7 +82,7 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[str]:
             access_log=False,
             lifespan="off",
             limit_concurrency=MAX_CONNECTIONS,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
     )

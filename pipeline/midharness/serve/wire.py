@@ -23,7 +23,7 @@ _TYPES = {
 
 
 @dataclass(frozen=True)
-class Reply:
+class AgentReply:
     """For the agent: a whole answer, or the generator's own events as they come."""
 
     content: Body | AsyncIterator[bytes]

@@ -46,7 +46,7 @@ class Tally:
 
 
 @dataclass
-class Source(Generic[Answer]):
+class ServerAnswers(Generic[Answer]):
     """What one server has answered."""
 
     outcomes: dict[str, Answer | Unusable] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Ledger(Generic[Answer]):
         A listwise call's answer is its scores instead, since only the call says how many are due.
         """
         self.path = journal.path
-        self.sources: dict[str | None, Source[Answer]] = defaultdict(Source)
+        self.sources: dict[str | None, ServerAnswers[Answer]] = defaultdict(ServerAnswers)
         """By address. None is for the first release's calls, until a server adopts them."""
         self.adopter: str | None = None
         self.has_first_release_calls = False
@@ -141,7 +141,7 @@ class Ledger(Generic[Answer]):
             self.reserved_usd += entry.usd
             self.has_first_release_calls |= entry.address is None
         elif isinstance(entry, Adoption):
-            self.adopter, adopted = entry.address, self.sources.pop(None, Source())
+            self.adopter, adopted = entry.address, self.sources.pop(None, ServerAnswers())
             adopted.habits |= self.sources[entry.address].habits
             self.sources[entry.address] = adopted
         elif isinstance(entry, Choice):
@@ -199,7 +199,7 @@ class Ledger(Generic[Answer]):
             return replace(reply, meaning=Unusable(REJECTED, reply.meaning.detail))
         return reply
 
-    def _source(self, call: Reservation) -> Source[Answer]:
+    def _source(self, call: Reservation) -> ServerAnswers[Answer]:
         return self.sources[call.address or self.adopter]
 
     def _habits(self, call: Reservation) -> Habits:

@@ -23,7 +23,7 @@ from midharness.serve.protocols.interface import AgentRequest
 from midharness.serve.proxy import AskedStep, Proxy
 from midharness.serve.server import MAX_REQUEST_MB, listen, serving
 from midharness.serve.upstream import open_upstream
-from midharness.serve.wire import Rejected, Reply
+from midharness.serve.wire import AgentReply, Rejected
 from midharness.store.journal import Journal
 from midharness.trajectories.requests import ActionRequest, read_request
 from midharness.verifier.opening import shared_model
@@ -140,7 +140,9 @@ class _ReplayingProxy(Proxy):
     replayer: Replayer
 
     @asynccontextmanager
-    async def answer(self, request: AgentRequest, step: AskedStep | None) -> AsyncIterator[Reply]:
+    async def answer(
+        self, request: AgentRequest, step: AskedStep | None
+    ) -> AsyncIterator[AgentReply]:
         if not isinstance(request, ChatRequest):
             raise Rejected(404, f"Runs are replayed in {ChatRequest.name}, not {request.name}.")
         if (message := self.replayer.reply(request.run or "", request.body)) is None:
@@ -155,7 +157,7 @@ class _ReplayingProxy(Proxy):
             "model": self.spec.name,
             "choices": [{"index": 0, "message": message, "finish_reason": ending}],
         }
-        yield Reply(completion)
+        yield AgentReply(completion)
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from midharness.judging.calls import Usage
-from midharness.llm.server import Body, usage_of
+from midharness.llm.server import CUT_OFF, Body, usage_of
 from midharness.serve.protocols.interface import (
     SERVER_SIDE_TOOLS,
     AgentRequest,
@@ -38,7 +38,7 @@ class ChatRequest(AgentRequest):
             own = {**answer, "choices": [{**choice, "index": 0}]}
             if len(choices) > 1 and isinstance(usage := answer.get("usage"), dict):
                 own["usage"] = choice.get("usage") or _share_of(usage, length / sum(lengths))
-            finished = choice.get("finish_reason") not in ("length", "content_filter", "error")
+            finished = choice.get("finish_reason") not in CUT_OFF
             drawn.append(Drawn(own, choice["message"], finished))
         return drawn
 
