@@ -18,7 +18,7 @@ from tests.support.doc_pages import PAGES, ROOT, examples, examples_on
 from tests.support.doc_reader import PLACEHOLDERS, Reader, only_names_a_command, subcommand
 
 # These are followed from an empty folder, so their steps must be complete and in order.
-WALKTHROUGHS = {"README.md", "recipes.md", "reproducing.md", "your-agent.md"}
+WALKTHROUGHS = {"laptop.md", "recipes.md", "reproducing.md", "your-agent.md"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 

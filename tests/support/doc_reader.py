@@ -2,7 +2,6 @@
 
 import json
 import re
-import runpy
 import shutil
 import signal
 import subprocess
@@ -71,10 +70,8 @@ def own_recipe():
 
 def is_runnable(example):
     words = example.words
-    return (
-        words[0] == "midharness"
-        or (words[:2] == ["accelerate", "launch"] and TRAINER[1] in words)
-        or words == ["python", "-m", "benchmarks.bootstrap"]
+    return words[0] == "midharness" or (
+        words[:2] == ["accelerate", "launch"] and TRAINER[1] in words
     )
 
 
@@ -91,8 +88,6 @@ class Reader:
         elif example.kind == "json":
             Path("shown.jsonl").write_text(example.text, encoding="utf-8")
             self._midharness(["midharness", "import", "mine.yaml", "shown.jsonl"])
-        elif example.words[0] == "python":
-            runpy.run_module(example.words[2], run_name="__main__")
         else:
             words = [PLACEHOLDERS.get(word, word) for word in example.words]
             (self._launch if words[0] == "accelerate" else self._midharness)(words)
