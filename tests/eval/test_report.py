@@ -290,6 +290,7 @@ def test_training_shows_the_rows_that_it_reached(make_recipe, epochs, trained_on
     write_report(recipe)
 
     assert tables(recipe)["training"][0]["rows_trained_on"] == trained_on
+    assert ("760 or so were not trained on" in words(recipe)) == (epochs < 1)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from midharness.core.records import Run
+from midharness.core.records import Run, Variant
 from midharness.store.run_table import RunTable
 from midharness.store.stage import Counts
 from midharness_eval.report.findings import Findings
@@ -43,6 +43,7 @@ EXPLANATIONS = {
     "pairs_implied_by_scores": "more pairs, in both splits, follow from their states' scores.",
     "train_ties": "are ties, which the decision-only corpus leaves out.",
     "rows_too_long": "are longer than the verifier's context, and were not trained on.",
+    "rows_not_reached": "or so were not trained on, since training ended within its first epoch.",
 }
 
 
@@ -107,14 +108,20 @@ def funnel(findings: Findings) -> Iterator[FunnelLevel]:
     reasoning, decision = kept.get("reasoning_train_rows"), kept.get("decision_train_rows")
     if has_reasoning:
         remarks = _drops({"train_ties": (reasoning or 0) - (decision or 0)}, "train_ties")
-        remarks += _notes(findings.counts("train reasoning"), "rows_too_long")
+        remarks += _untrained(findings, "reasoning")
         yield FunnelLevel("Reasoning training rows", "pairs", reasoning, remarks)
-    remarks = _notes(findings.counts("train decision"), "rows_too_long")
+    remarks = _untrained(findings, "decision")
     yield FunnelLevel("Decision-only training rows", "pairs", decision, remarks)
     if "score" in findings.recipe.train.variants:
-        remarks = _notes(findings.counts("train score"), "rows_too_long")
+        remarks = _untrained(findings, "score")
         remarks += _notes(kept, "pairs_implied_by_scores")
         yield FunnelLevel("Scorer's training rows", "pairs", kept.get("score_train_rows"), remarks)
+
+
+def _untrained(findings: Findings, variant: Variant) -> list[Remark]:
+    counts, reached = findings.counts(f"train {variant}"), findings.rows_trained_on(variant)
+    missed = None if reached is None else (counts["rows"] or 0) - reached
+    return _notes({**counts, "rows_not_reached": missed}, "rows_too_long", "rows_not_reached")
 
 
 def _total(counts: Counts, *names: str) -> float | None:
