@@ -47,10 +47,16 @@ class Refused(ModelError):
 
 class ServerModel:
     def __init__(
-        self, client: AsyncOpenAI, name: str, *, role: str = "generator", concurrency: int = 1_000
+        self,
+        client: AsyncOpenAI,
+        name: str,
+        *,
+        role: str = "generator",
+        concurrency: int = 1_000,
+        in_process: bool = False,
     ) -> None:
         self._client, self.name, self._role = client, name, role
-        self._sender = Sender(client)
+        self._sender = Sender(client, in_process=in_process)
         self._slots = asyncio.Semaphore(concurrency)
         self._most_choices: int | None = None
         self._takes_open_ends = True
@@ -129,9 +135,12 @@ class ServerModel:
         stream: bool = False,
     ) -> httpx2.Response:
         """A streamed response is the caller's to close."""
+        adapter = None if model == self.name else model
         try:
             async with self._slots:
-                response = await self._sender.send(path, content, headers, stream=stream)
+                response = await self._sender.send(
+                    path, content, headers, stream=stream, adapter=adapter
+                )
         except httpx2.TimeoutException:
             raise ModelError(self._failed("Request timed out", model)) from None
         except httpx2.HTTPError:

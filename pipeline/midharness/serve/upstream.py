@@ -35,7 +35,7 @@ async def open_upstream(spec: GeneratorSpec, local: LocalModel) -> AsyncIterator
     else:
         client = in_process_client(local, spec.settings)
     async with client:
-        yield Upstream(client, spec.name)
+        yield Upstream(client, spec.name, in_process=not server)
 
 
 class Upstream(ServerModel):
