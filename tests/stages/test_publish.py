@@ -135,6 +135,11 @@ def test_what_cannot_be_published_or_used_is_explained(recipe, hub, colleague, t
         publish(colleague(None), REPO)
     with pytest.raises(ModelError, match="OWNER/NAME"):
         publish(recipe, "not a name")
+    with pytest.raises(RecipeError, match="other weights"):
+        publish(recipe.model_copy(update={"model": "other/model"}), REPO)
+    with pytest.raises(RecipeError, match="no valid port"):
+        generator = recipe.generator.model_copy(update={"base_url": "http://127.0.0.1:abc"})
+        publish(recipe.model_copy(update={"generator": generator}), REPO)
     assert not hub.files
 
     newer = shutil.copytree(recipe.checkpoints.export("score"), tmp_path / "newer")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from textwrap import shorten
 
 import httpx2
 from huggingface_hub import errors
@@ -23,7 +24,7 @@ def explained_hub(failure: str) -> Iterator[None]:
     try:
         yield
     except _FAILURES as error:
-        cause = " ".join(str(error).split())[:300].rstrip(".")
+        cause = shorten(str(error).partition("Please ")[0], 300).rstrip(".")
         raise ModelError(
             f"{failure}: {cause}. Check the name, which is OWNER/NAME, and the network, and that "
             "`hf auth login` or HF_TOKEN gives you access."

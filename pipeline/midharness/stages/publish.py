@@ -30,6 +30,7 @@ from midharness.store.manifests import (
     exported_manifest,
     is_exported,
 )
+from midharness.store.model_identity import model_identity
 from midharness.store.shareable import has_local_base, shareable
 from midharness.store.stage import StageResult
 from midharness.verifier.check import check_files
@@ -69,8 +70,13 @@ def _files(
     folder = recipe.checkpoints.export(variant)
     manifest = exported_manifest(recipe.checkpoints, variant)
     check_files(manifest, folder)
+    if manifest.settings["model"] != model_identity(recipe.model):
+        raise RecipeError(
+            f"{folder} was trained on other weights than the recipe's model, {recipe.model}. "
+            "Set `model` back, or run `midharness run`."
+        )
     if (folder / CARD).exists() and (folder / CARD).read_bytes() != model_card(manifest).encode():
-        log.warning("%s is not the generated card, which is sent in its place.", folder / CARD)
+        log.warning("%s was edited or is older, so a new card is sent instead.", folder / CARD)
     shared, serving = shareable(manifest), Serving.of(recipe, variant)
     script = serve_script(
         replace(serving, model_name=None, others=serving.others if is_first else {}),

@@ -5,9 +5,11 @@ from shlex import quote
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
+from midharness.core.errors import RecipeError
 from midharness.core.records import Variant
 from midharness.recipe.harbor_settings import Harbor
 from midharness.recipe.recipe import Recipe
+from midharness.recipe.specs import Endpoint
 from midharness.store.manifests import MANIFEST, VLLM_COPY
 
 if TYPE_CHECKING:
@@ -43,12 +45,22 @@ class Serving:
         collecting = recipe.collect.harbor if recipe.collect else None
         harbors = list(filter(None, [collecting, recipe.eval.harbor_tasks(collecting)[0]]))
         return cls(
-            port=(spec.server and urlsplit(spec.server.base_url).port) or VLLM_PORT,
+            port=_port(spec.server) if spec.server else VLLM_PORT,
             model_name=spec.base.name,
             context=max(harbor.context_tokens for harbor in harbors or [Harbor()]),
             adapter_name=spec.settings.model,
             others={other: spec.settings.name_of(other) for other in others},
         )
+
+
+def _port(server: Endpoint) -> int:
+    try:
+        return urlsplit(server.base_url).port or VLLM_PORT
+    except ValueError:
+        raise RecipeError(
+            "generator.base_url or verifier.base_url has no valid port. "
+            "Write it as in http://127.0.0.1:8000/v1."
+        ) from None
 
 
 def has_vision_tower(config: "PreTrainedConfig") -> bool:
