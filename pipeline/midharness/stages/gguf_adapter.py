@@ -60,7 +60,8 @@ def _reordered(factor: torch.Tensor, projection: str, is_b: bool, text: Any) -> 
         # Rotary pairs are neighbours there, and half a head apart here.
         heads = {"q_proj": text.num_attention_heads, "k_proj": text.num_key_value_heads}
         if is_b and projection in heads:
-            return factor.unflatten(0, (heads[projection], 2, -1)).transpose(1, 2).flatten(0, 2)
+            halves = torch.unflatten(factor, 0, (heads[projection], 2, -1))
+            return halves.transpose(1, 2).flatten(0, 2)
     elif is_b and projection == "in_proj_qkv":
         values = len(factor) - text.linear_num_value_heads * text.linear_value_head_dim
         return torch.cat([factor[:values], _tiled(factor[values:], text)])
@@ -74,4 +75,4 @@ def _reordered(factor: torch.Tensor, projection: str, is_b: bool, text: Any) -> 
 def _tiled(rows: torch.Tensor, text: Any) -> torch.Tensor:
     """DeltaNet's value heads are grouped by key head here, and take turns among them there."""
     keys, values = text.linear_num_key_heads, text.linear_num_value_heads
-    return rows.unflatten(0, (keys, values // keys, -1)).transpose(0, 1).flatten(0, 2)
+    return torch.unflatten(rows, 0, (keys, values // keys, -1)).transpose(0, 1).flatten(0, 2)
