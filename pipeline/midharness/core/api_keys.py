@@ -24,6 +24,10 @@ def holds_a_key(variable: str) -> str:
     return variable
 
 
+def key_variables() -> tuple[str, ...]:
+    return tuple(_variables)
+
+
 def key_values() -> tuple[str, ...]:
     return tuple(os.environ.get(variable, "").strip() for variable in tuple(_variables))
 

@@ -139,14 +139,15 @@ class Context:
     def shortens(self, *commands: str) -> bool:
         return self.shown(*commands) != self._masked(commands)
 
+    def masker_with(self, *commands: str) -> Masker | FirstMasker:
+        return self.masker.learn(*(command for command in commands if command not in self._plain))
+
     def _masked(self, commands: Sequence[str]) -> list[str]:
-        if all(command in self._plain for command in commands):
-            return [self._plain[command] for command in commands]
-        masker = self.masker.learn(*commands)
-        shown = [inert(masker.mask(command)) for command in commands]
-        if masker is self.masker:
-            self._plain.update(zip(commands, shown, strict=True))
-        return shown
+        if new := [command for command in commands if command not in self._plain]:
+            if (masker := self.masker.learn(*new)) is not self.masker:
+                return [inert(masker.mask(command)) for command in commands]
+            self._plain.update((command, inert(masker.mask(command))) for command in new)
+        return [self._plain[command] for command in commands]
 
 
 class _Rendered(NamedTuple):
@@ -194,6 +195,8 @@ class Renderer:
             name: _JINJA.from_string(getattr(prompt_format.templates, name) or "")
             for name in _VARIABLES
         }
+        for template in self._templates.values():
+            template.globals = dict(template.globals)  # Copying a ChainMap takes half of a render.
         # One step then always fits in the history.
         self._text_chars = prompt_format.history_chars // 3
         self._last: _Walk | None = None

@@ -2,24 +2,28 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import ExitStack, closing
+from functools import partial
 from itertools import product
 from typing import get_args
 
 from midharness.core.errors import DataError
 from midharness.core.ids import digest
+from midharness.core.processes import process_map
 from midharness.core.progress import progress_bar
-from midharness.core.records import Judgment, Pair, Split, Variant, Winner
+from midharness.core.records import Judgment, Pair, Split, State, Variant, Winner
 from midharness.judging.implied_pairs import ImpliedPairs
-from midharness.judging.prompts import PromptFormat, Renderer
+from midharness.judging.pairing import PairedState
+from midharness.judging.prompts import PromptFormat
 from midharness.judging.variants.table import VARIANTS
 from midharness.masking.masker import MASKING
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.templates import load_prompt_format
 from midharness.stages.corpus import corpus_writer
+from midharness.stages.corpus_rows import Label, row_maker
 from midharness.stages.dataset_card import write_card
-from midharness.stages.pairs import MAKES_RUNS, paired_runs
+from midharness.stages.pairs import MAKES_RUNS, paired_runs, rendering_workers
 from midharness.stages.splitting import StoredSplit, extend_split, read_split
 from midharness.store.files import read_jsonl, write_json
 from midharness.store.folders import DataFolder
@@ -117,7 +121,7 @@ def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
         "train_tasks": sides["train"],
         "analysis_tasks": sides["analysis"],
         **_write_corpora(
-            recipe, Renderer(prompt_format), {j.pair_id: j for j in clear}, kept, split, implied
+            recipe, prompt_format, {j.pair_id: j for j in clear}, kept, split, implied
         ),
     }
     write_json(data.prompt_format, prompt_format)
@@ -147,7 +151,7 @@ def _require_both_winners(recipe: Recipe, side: Split, wins: Counter[Winner]) ->
 
 def _write_corpora(
     recipe: Recipe,
-    renderer: Renderer,
+    prompt_format: PromptFormat,
     judged: Mapping[str, Judgment],
     kept: Set[str],
     split: Mapping[str, Split],
@@ -155,6 +159,19 @@ def _write_corpora(
 ) -> Counts:
     """`kept` are the pairs that balancing left."""
     counts = Counter({f"{variant}_{side}_rows": 0 for variant, side in CORPORA})
+
+    def labelled(run: list[PairedState]) -> Iterator[tuple[State, list[Label]]]:
+        for paired in run:
+            own = [
+                (paired.commands(p), judged[p.pair_id]) for p in paired.pairs if p.pair_id in judged
+            ]
+            labels = [Label(pair, j, j.pair_id in kept) for pair, j in (*own, *implied.of(paired))]
+            if more := len(labels) - len(own):
+                counts["pairs_implied_by_scores"] += more
+            bar.advance(len(own))
+            if labels:
+                yield paired.state, labels
+
     with ExitStack() as stack:
         writers = {
             (variant, side): stack.enter_context(
@@ -163,33 +180,12 @@ def _write_corpora(
             for variant, side in CORPORA
         }
         bar = stack.enter_context(progress_bar("balance", len(judged)))
-        for paired in (state for run in paired_runs(recipe.data) for state in run):
-            own = [
-                (paired.commands(pair), judged[pair.pair_id])
-                for pair in paired.pairs
-                if pair.pair_id in judged
-            ]
-            labels = [*own, *implied.of(paired)]
-            if not labels:
-                continue
-            if more := len(labels) - len(own):
-                counts["pairs_implied_by_scores"] += more
-            context, side = renderer.context(paired.state), split[paired.state.task_id]
-            commands = {command for pair, _ in labels for command in pair}
-            counts.update(
-                states_with_steps_omitted=int(context.omitted_steps > 0),
-                states_with_text_shortened=int(
-                    context.shortened_texts > 0 or context.shortens(*commands)
-                ),
-                states_with_credentials_masked=int(bool(context.masker.learn(*commands).known)),
-            )
-            for pair, judgment in labels:
-                for variant, form in VARIANTS.items():
-                    is_wanted = form.scores_alone or judgment.pair_id in kept
-                    is_taught = judgment.reasoning or not form.writes
-                    if is_wanted and is_taught and (form.learns_ties or judgment.winner != "TIE"):
-                        row = form.row(renderer, context, pair, judgment)
-                        writers[variant, side].add(paired.state, judgment, row)
-                        counts[f"{variant}_{side}_rows"] += 1
-            bar.advance(len(own))
+        runs = filter(None, (list(labelled(run)) for run in paired_runs(recipe.data)))
+        made = process_map(partial(row_maker, prompt_format), runs, rendering_workers(recipe.data))
+        for [(state, _), *_], (rows, seen) in stack.enter_context(closing(made)):
+            counts.update(seen)
+            side = split[state.task_id]
+            for variant in VARIANTS:
+                writers[variant, side].add(rows[variant])
+                counts[f"{variant}_{side}_rows"] += len(rows[variant])
     return counts

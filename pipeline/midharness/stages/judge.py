@@ -32,7 +32,7 @@ from midharness.store.label_file import LabelFile
 from midharness.store.stage import Counts, Stage, StageResult
 from midharness.teacher.answers import Answers
 from midharness.teacher.buying import Confirm
-from midharness.teacher.estimate import Quote
+from midharness.teacher.estimate import Quote, estimate_from
 from midharness.teacher.ledger import Ledger, open_ledger, read_ledger
 from midharness.teacher.prices import BilledTokens
 from midharness.teacher.purchase import MIN_VALID_SHARE
@@ -123,10 +123,12 @@ def estimate_judging(
     require_verifier_template(recipe.model)
     ledger = read_ledger(recipe.data.ledger, parse_answer)
     questions, file = _questions(recipe), judgments_file(recipe.data)
+    questions.keeps_sizes = True
     answers = Answers(questions, ledger, dry_run=True)
     corrected = file.corrections(partial(_teachers_own, questions, answers, file))
     choose = partial(_choose, recipe, limit, _settled(answers, corrected))
-    return answers.estimate(choose, failed=retry_failed)
+    sizes = questions.sizes(answers.chosen(choose, failed=retry_failed))
+    return estimate_from(sizes, questions.requests, ledger)
 
 
 def require_teachable_variants(recipe: Recipe) -> None:

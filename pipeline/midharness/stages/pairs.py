@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from midharness.core.errors import DataError
+from midharness.core.processes import spare_workers
 from midharness.core.progress import progress_bar
 from midharness.core.records import Pair, Run
 from midharness.environments.harbor.tasks import known_tasks
@@ -60,6 +61,11 @@ def paired_runs(data: DataFolder) -> Iterator[list[PairedState]]:
     """The stored pairs with their states, a run at a time, in the order of the runs' ids."""
     with RunTable(data.runs, Run) as runs:
         yield from resolve(runs.values(), read_jsonl(data.pairs, Pair))
+
+
+def rendering_workers(data: DataFolder) -> int:
+    """Below some 10,000 pairs, starting other processes takes longer than it saves."""
+    return spare_workers() if data.pairs.stat().st_size > 1_000_000 else 0
 
 
 def _replace_pairs(data: DataFolder, new: Iterable[Pair]) -> int:

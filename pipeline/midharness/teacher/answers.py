@@ -64,6 +64,9 @@ class Answers(Generic[Item, Answer]):
                 by_key.setdefault(key, item)
         return list(by_key.values())
 
+    def chosen(self, choose: Choose[Item], *, failed: bool) -> dict[Item, str]:
+        return {item: self.items[item] for item in choose(self.unanswered(failed=failed))}
+
     def estimate(self, choose: Choose[Item] = list, *, failed: bool = False) -> Quote:
         return estimate(self._calls(choose, failed)(), self._questions.requests, self.ledger)
 
@@ -82,8 +85,7 @@ class Answers(Generic[Item, Answer]):
         buy(self._calls(choose, failed), requests, self.ledger, confirm)
 
     def _calls(self, choose: Choose[Item], failed: bool) -> Callable[[], Iterator[PaidCall]]:
-        chosen = {item: self.items[item] for item in choose(self.unanswered(failed=failed))}
-        return partial(self._questions.first_calls, chosen)
+        return partial(self._questions.first_calls, self.chosen(choose, failed=failed))
 
     def _keys(self, item: Item) -> list[str]:
         """The first release masked differently, and its answers stand. They come first."""

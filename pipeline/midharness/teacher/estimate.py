@@ -1,10 +1,11 @@
 """What a set of calls will cost, before any is sent."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
+from midharness.judging.prompts import Prompt
 from midharness.teacher.calls import PaidCall, in_order
 from midharness.teacher.ledger import Ledger
 from midharness.teacher.prices import BilledTokens
@@ -37,7 +38,38 @@ class Quote:
     savings: str = ""
 
 
+class CallSize(NamedTuple):
+    input_bytes: int
+    most_tokens: int
+    prefixes: tuple[tuple[int, bool], ...]
+    """For each breakpoint: the bytes before it, and whether an earlier call cached them."""
+
+
+class Sizes(NamedTuple):
+    """All that an estimate needs of a first call and its followers."""
+
+    first_prompt: Prompt
+    calls: list[CallSize]
+
+
+def sizes_of(first: PaidCall, requests: Requests) -> Sizes:
+    cached: set[tuple[str, ...]] = set()
+    calls = []
+    for call in in_order([first]):
+        size = requests.input_bytes(call)
+        ends = list(accumulate(call.block_bytes, initial=size - sum(call.block_bytes)))[1:]
+        marked = {call.blocks[: index + 1]: ends[index] for index in call.breakpoints}
+        prefixes = tuple([(end, prefix in cached) for prefix, end in marked.items()])
+        cached.update(marked)
+        calls.append(CallSize(size, requests.most_tokens(call), prefixes))
+    return Sizes(first.question.prompt, calls)
+
+
 def estimate(first_calls: Iterable[PaidCall], requests: Requests, ledger: Ledger[Any]) -> Quote:
+    return estimate_from((sizes_of(first, requests) for first in first_calls), requests, ledger)
+
+
+def estimate_from(sizes: Iterable[Sizes], requests: Requests, ledger: Ledger[Any]) -> Quote:
     settings, tariff = requests.settings, requests.tariff
     assumed = LISTWISE_OUTPUT_TOKENS if requests.purpose == "listwise" else OUTPUT_TOKENS
     tokens_per_byte, output = 1 / BYTES_PER_TOKEN, min(assumed, settings.max_output_tokens)
@@ -47,19 +79,21 @@ def estimate(first_calls: Iterable[PaidCall], requests: Requests, ledger: Ledger
         output = round(tally.usage.output / tally.calls)
     habits = ledger.sources[requests.address].habits[settings.model]
     calls, total, sample = 0, BilledTokens(), ""
-    usd = uncached_usd = dearest_usd = 0.0
-    for first in first_calls:
-        cached: set[tuple[str, ...]] = set()
-        for call in in_order([first]):
-            usage = _usage(call, requests.input_bytes(call), tokens_per_byte, output, cached)
-            missed = replace(usage, cache_read=0, cache_write=usage.cache_read + usage.cache_write)
-            if not requests.uses_breakpoints:  # An automatic cache is written for nothing.
-                usage, missed = (replace(each, cache_write=0) for each in (usage, missed))
+    usd, uncached_usd, most_tokens = 0.0, 0.0, 0
+    tier, pays_to_write = requests.tier, requests.uses_breakpoints
+    for first_prompt, group in sizes:
+        sample = sample or "\n\n".join(message["content"] for message in first_prompt.messages())
+        for call in group:
+            tokens = round(call.input_bytes * tokens_per_byte)
+            read, marked = _cached_tokens(call, tokens_per_byte)
+            # An automatic cache is written for nothing.
+            usage = BilledTokens(tokens, read, marked - read if pays_to_write else 0, output)
+            missed = BilledTokens(tokens, 0, marked if pays_to_write else 0, output)
             calls, total = calls + 1, total + usage
-            usd += tariff.cost(usage, requests.tier)
-            uncached_usd += tariff.cost(missed, requests.tier)
-            dearest_usd = max(dearest_usd, requests.worst_case(call, habits))
-            sample = sample or "\n\n".join(m["content"] for m in call.question.prompt.messages())
+            usd += tariff.cost(usage, tier)
+            uncached_usd += tariff.cost(missed, tier)
+            most_tokens = max(most_tokens, call.most_tokens)
+    dearest_usd = habits.worst_case(tariff, most_tokens, settings.max_output_tokens, tier)
     return Quote(
         teacher=settings.model,
         calls=calls,
@@ -76,15 +110,10 @@ def estimate(first_calls: Iterable[PaidCall], requests: Requests, ledger: Ledger
     )
 
 
-def _usage(
-    call: PaidCall, size: int, tokens_per_byte: float, output: int, cached: set[tuple[str, ...]]
-) -> BilledTokens:
-    """Adds the prefixes that the call writes to `cached`."""
-    ends = list(accumulate(call.block_bytes, initial=size - sum(call.block_bytes)))[1:]
+def _cached_tokens(call: CallSize, tokens_per_byte: float) -> tuple[int, int]:
+    """How many are read from the cache, and how many are in it afterwards."""
     read = marked = 0
-    for index in call.breakpoints:
-        prefix, tokens = call.blocks[: index + 1], round(ends[index] * tokens_per_byte)
-        if tokens >= MIN_CACHED_TOKENS:
-            read, marked = tokens if prefix in cached else read, tokens
-            cached.add(prefix)
-    return BilledTokens(round(size * tokens_per_byte), read, marked - read, output)
+    for end, is_cached in call.prefixes:
+        if (tokens := round(end * tokens_per_byte)) >= MIN_CACHED_TOKENS:
+            read, marked = tokens if is_cached else read, tokens
+    return read, marked

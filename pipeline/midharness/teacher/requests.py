@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
 from midharness.core.errors import RecipeError
-from midharness.core.ids import digest
+from midharness.core.ids import GAP, digest, digest_around_gap
 from midharness.judging.prompts import Prompt
 from midharness.recipe.providers import PROVIDERS, provider_at
 from midharness.recipe.teacher_settings import Teacher
@@ -113,14 +113,20 @@ class Requests:
     def key(self, prompt: Prompt) -> str:
         return digest(self.identity, prompt.messages())
 
+    def keys(self, prompts: Sequence[Prompt]) -> list[str]:
+        """The `key` of each of one state's prompts, which differ in their candidates alone."""
+        key = digest_around_gap(self.identity, replace(prompts[0], candidates=GAP).messages())
+        return [key(prompt.candidates) for prompt in prompts]
+
     def input_bytes(self, call: PaidCall) -> int:
         return sum(call.block_bytes) + self._fixed_bytes
 
-    def worst_case(self, call: PaidCall, habits: Habits) -> float:
+    def most_tokens(self, call: PaidCall) -> int:
         """No token is shorter than a byte."""
-        tokens = (
-            self.input_bytes(call) + FRAMING_TOKENS + FRAMING_TOKENS_PER_BLOCK * len(call.blocks)
-        )
+        return self.input_bytes(call) + FRAMING_TOKENS + FRAMING_TOKENS_PER_BLOCK * len(call.blocks)
+
+    def worst_case(self, call: PaidCall, habits: Habits) -> float:
+        tokens = self.most_tokens(call)
         return habits.worst_case(self.tariff, tokens, self.settings.max_output_tokens, self.tier)
 
     def in_cache_order(

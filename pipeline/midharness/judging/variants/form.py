@@ -12,6 +12,7 @@ from midharness.judging.mechanisms.tournament import Outcomes, win_rates
 from midharness.judging.prompts import Context, Prompt, Renderer
 
 Columns = dict[str, Any]
+"""`prompt` is a `Prompt`, which is stored as its messages."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Form:
 def exchange(prompt: Prompt, answer: str) -> Columns:
     """TRL's conversational prompt and completion form."""
     return {
-        "prompt": prompt.messages(),
+        "prompt": prompt,
         "completion": [{"role": "assistant", "content": answer}],
         # Tells TRL's own preparation to leave thinking off, as the verifier is served.
         "chat_template_kwargs": {"enable_thinking": False},

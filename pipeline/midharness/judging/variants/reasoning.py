@@ -13,7 +13,7 @@ def _prompt(renderer: Renderer, context: Context, pair: Sequence[str]) -> Prompt
 
 
 def _row(renderer: Renderer, context: Context, pair: Sequence[str], verdict: Verdict) -> Columns:
-    answer = format_answer(verdict, "reasoning", context.masker.learn(*pair))
+    answer = format_answer(verdict, "reasoning", context.masker_with(*pair))
     return exchange(_prompt(renderer, context, pair), answer)
 
 

@@ -34,7 +34,7 @@ def _prompt(renderer: Renderer, context: Context, commands: Sequence[str]) -> Pr
 def _row(renderer: Renderer, context: Context, pair: Sequence[str], verdict: Verdict) -> Columns:
     a, b = (_prompt(renderer, context, [command]) for command in pair)
     return {
-        "prompt": replace(a, candidates="").messages(),
+        "prompt": replace(a, candidates=""),
         "candidate_a": a.candidates,
         "candidate_b": b.candidates,
         "score_a": verdict.score_a,
