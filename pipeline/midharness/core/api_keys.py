@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 # A shorter key can turn up inside a word by chance, so it counts only as a whole word.
 MIN_KEY_CHARS = 8
@@ -15,6 +15,7 @@ _PLACEHOLDER = re.compile(
 )
 
 _variables = {"OPENAI_API_KEY", "MIDHARNESS_API_KEY", "HF_TOKEN", "WANDB_API_KEY"}
+_fixed_values: tuple[str, ...] = ()
 _PARTLY_SHOWN = re.compile(r"(?<![\w-])[\w-]++\*{4,}[\w-]*")
 
 
@@ -28,8 +29,15 @@ def key_variables() -> tuple[str, ...]:
     return tuple(_variables)
 
 
+def fix_keys(variables: Iterable[str]) -> None:
+    """For a worker, whose environment never changes. Masking asks for the keys at every text."""
+    global _fixed_values
+    _variables.update(variables)
+    _fixed_values = key_values()
+
+
 def key_values() -> tuple[str, ...]:
-    return tuple(os.environ.get(variable, "").strip() for variable in tuple(_variables))
+    return _fixed_values or tuple(os.environ.get(name, "").strip() for name in key_variables())
 
 
 def keys_by_variable() -> dict[str, bytes]:

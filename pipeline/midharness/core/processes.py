@@ -17,7 +17,7 @@ from functools import cache
 from itertools import cycle
 from typing import Any, TypeVar
 
-from midharness.core.api_keys import holds_a_key, key_variables
+from midharness.core.api_keys import fix_keys, key_variables
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -111,8 +111,7 @@ def _read(line: socket.socket, size: int) -> bytes:
 
 def _serve(line: socket.socket) -> None:
     variables, start = _receive(line)
-    for variable in variables:  # Or this process would not mask the keys that a recipe names.
-        holds_a_key(variable)
+    fix_keys(variables)  # Or this process would not mask the keys that a recipe names.
     work = start()
     while True:
         _send(line, pickle.dumps(work(_receive(line))))
