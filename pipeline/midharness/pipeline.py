@@ -15,6 +15,7 @@ from midharness.teacher.requests import describe_teacher
 from midharness.verifier.evidence import serving_line
 from midharness.workflow.order import plan_round
 from midharness.workflow.plan import Planned, Standing, survey
+from midharness.workflow.serving import only_serves, serving_standing
 from midharness_eval.report.stage import report_stage, write_report
 
 
@@ -50,13 +51,18 @@ class Status:
 
 def status_of(name: str, overrides: Sequence[str]) -> Status:
     rounds = load_rounds(name, overrides)
+    words = shlex.join([name, *(f"--set={override}" for override in overrides)])
+    given = [serving_standing(rounds[-1])] if rounds[-1].verifier.adapter else []
+    if only_serves(rounds[0]):
+        if any(each.state == "blocked" for each in given):
+            return Status(given, None, None, None)
+        line = serving_line(rounds[0].verifier_spec())
+        return Status(given, line, None, f"midharness serve {words}")
     standings = list(survey(plan_rounds(rounds, confirm=lambda quote: False)))
     has_export = any(s.planned.name.startswith("export") and s.state == "done" for s in standings)
-    words = shlex.join([name, *(f"--set={override}" for override in overrides)])
-    serves = serving_line(rounds[-1].verifier_spec()) if has_export else None
-    return Status(
-        standings, serves, _teacher(rounds[0]), _next_command(rounds[0], standings, words)
-    )
+    serves = serving_line(rounds[-1].verifier_spec()) if has_export or given else None
+    following = _next_command(rounds[0], standings, words)
+    return Status([*standings, *given], serves, _teacher(rounds[0]), following)
 
 
 def _teacher(recipe: Recipe) -> str | None:

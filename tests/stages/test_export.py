@@ -109,12 +109,13 @@ def test_a_new_port_rewrites_the_script_without_loading_the_model(recipe, monkey
     export(recipe)
     folder = recipe.checkpoints.export("reasoning")
     manifest = (folder / MANIFEST).read_bytes()
+    (folder / "base.gguf").write_text("mine")
     monkeypatch.delattr("midharness.llm.engine.Engine")
 
     export(with_keys(recipe, generator={"base_url": "http://127.0.0.1:9001/v1"}))
 
     assert vllm_arguments(folder / "serve.sh")["--port"] == ["9001"]
-    assert (folder / MANIFEST).read_bytes() == manifest
+    assert (folder / MANIFEST).read_bytes() == manifest and (folder / "base.gguf").exists()
 
 
 def test_an_export_whose_record_names_no_server_stays_current(recipe):

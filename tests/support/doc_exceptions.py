@@ -36,6 +36,7 @@ NOT_RUN = {
         "run by tests/environments/harbor/test_real_agents.py"
         "::test_mini_swe_agent_runs_through_the_proxy"
     ),
+    "midharness publish *": "run against a Hub on loopback by tests/stages/test_publish.py",
     "midharness eval online * eval.benchmark=*": "needs Docker and a published dataset",
     "python -m benchmarks.adaptive": LONG,
     "python -m benchmarks.commands": LONG,

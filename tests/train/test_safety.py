@@ -55,7 +55,7 @@ def report_to(monkeypatch, callback):
 
 
 def test_pushing_to_the_hub_is_refused(recipe):
-    with pytest.raises(RecipeError, match=r"hf upload --private .*export/reasoning"):
+    with pytest.raises(RecipeError, match="midharness publish"):
         trainer_arguments(training_spec(with_trainer(recipe, push_to_hub=True), "reasoning"))
 
 

@@ -16,6 +16,7 @@ from midharness.cli.summary import show
 from midharness.core.errors import RecipeError
 from midharness.recipe.loading import BUNDLED, load_recipe
 from midharness.store.stage import StageResult
+from tests.support.evaluations import export
 
 
 @pytest.fixture(autouse=True)
@@ -144,6 +145,21 @@ def test_each_key_goes_to_its_own_server_and_is_never_shown(listing, monkeypatch
     servers["verifier"].seen.clear()
     checks(**settings | {"verifier": {"base_url": servers["verifier"].url}})
     assert servers["verifier"].seen == {("/v1/models", "Bearer none")}
+
+
+def test_a_recipe_that_only_names_an_adapter_is_ready_once_that_is_served(listing, make_recipe):
+    folder = export(make_recipe(checkpoint_dir="checkpoints")).checkpoints.export("decision")
+
+    def found(adapter, *models, **reply):
+        generator = {"base_url": listing(*models, **reply).url}
+        return status(generator=generator, verifier={"adapter": str(adapter)})
+
+    ready = found(folder, "m", "verifier")
+    assert ready["ready"] and ready["next"] == "midharness serve r.yaml"
+    assert "decision verifier" in ready["serves"]
+    assert str(folder / "serve.sh") in found(folder, "m")["checks"][-1]["detail"]
+    assert not found("./absent", "m", "verifier")["ready"]
+    assert found(folder, body=b'{"data": [{"id": "m.gguf", "owned_by": "llamacpp"}]}')["ready"]
 
 
 def test_an_adapter_must_be_served_only_once_it_is_exported(listing):

@@ -24,6 +24,7 @@ _SHOWN_MODELS = 5
 
 class _ListedModel(BaseModel):
     id: str
+    owned_by: object = None
 
 
 class _ModelList(BaseModel):
@@ -72,10 +73,13 @@ def _error_reply(server: Endpoint, code: int) -> Check:
 def _listing(server: Endpoint, adapter: Path | None, reply: bytes) -> Check:
     role, url, name = server.role, plain_address(server.base_url), server.model
     try:
-        served = [model.id for model in _ModelList.model_validate_json(reply).data]
+        models = _ModelList.model_validate_json(reply).data
     except ValidationError:
         fix = f"Set {role}.base_url to an OpenAI-compatible server."
         return Check(role, "failed", f"{url} answers, but not with a list of models. {fix}")
+    served = [model.id for model in models]
+    if any(model.owned_by == "llamacpp" for model in models):
+        return Check(role, "ok", f"{url} is a llama-server, which takes any name.")
     if name in served:
         return Check(role, "ok", f"{url} serves {name}.")
     names = [error_without_keys(each)[:100] for each in served[:_SHOWN_MODELS]]

@@ -22,7 +22,7 @@ def replacing(folder: Path, record: Path, editable: tuple[str, ...] = ()) -> Ite
     """An empty folder to fill, which replaces `folder` if the block succeeds.
 
     Only what this function wrote is ever deleted. The user's files stay in place while they still
-    fit: an `editable` one if ours is the same as before, and an added one if all of ours are.
+    fit: an `editable` one if ours is the same as before, and an added one if all the rest are.
     Otherwise the former folder is kept beside the new one. `record` is the stage's record.
     """
     # Outside the folder, so that one copied from elsewhere is never taken for ours.
@@ -40,7 +40,7 @@ def replacing(folder: Path, record: Path, editable: tuple[str, ...] = ()) -> Ite
             folder.rename(kept)
     write_json(listing, _Listing([now]))
 
-    is_same = bool(before) and before.items() <= now.items()
+    is_same = bool(before) and {name for name, _ in before.items() - now.items()} <= {*editable}
     fitting = {name for name in editable if before.get(name) == now[name]}
     fitting |= {name for name in theirs if is_same and name not in now}
     if left := [name for name in theirs if name not in fitting]:

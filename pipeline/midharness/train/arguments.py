@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 from dataclasses import fields
 from typing import Any
 
@@ -64,9 +63,7 @@ def trainer_arguments(spec: TrainingSpec) -> SFTConfig:
     if chosen.get("push_to_hub"):
         raise RecipeError(
             "train.trainer.push_to_hub would upload the trainer's whole working folder. Remove it. "
-            "To share the adapter alone, run `midharness export`, and then "
-            "`hf upload --private YOUR/REPOSITORY "
-            f"{shlex.quote(str(spec.checkpoints.export(spec.variant)))}`."
+            "To share the adapter alone, run `midharness export`, and then `midharness publish`."
         )
     known = {field.name: field.type for field in fields(SFTConfig) if field.init}
     for key, value in chosen.items():
