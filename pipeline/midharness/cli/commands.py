@@ -144,7 +144,9 @@ def export(
     results = export(load(recipe, overrides), merge=merge, gguf=gguf)
     show(*results)
     for result in results:
-        typer.echo(f"To serve it with vLLM: bash {shlex.quote(str(result.outputs[-1]))}")
+        script = result.outputs[-1]
+        typer.echo(f"\nTo serve it with vLLM, run {shlex.quote(str(script))}:")
+        typer.echo(script.read_text(encoding="utf-8"), nl=False)
 
 
 @app.command()
