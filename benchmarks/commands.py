@@ -20,7 +20,7 @@ from benchmarks import stand_ins
 from benchmarks.common import PROGRAM, machine, tiny_model
 from benchmarks.servers import Servers, loopback_servers
 from benchmarks.stopwatch import Cost, measure
-from benchmarks.workload import PAPER_RUNS, RUNS_A_TASK, write_job
+from benchmarks.workload import PAPER_RUNS, RUNS_A_TASK, write_job, write_rows, write_scored
 from midharness.recipe.loading import load_recipe
 from midharness.recipe.recipe import Recipe
 from midharness.store.folders import DataFolder
@@ -28,10 +28,13 @@ from midharness.store.folders import DataFolder
 SIZES = {"tenth": PAPER_RUNS // 10, "full": PAPER_RUNS}
 MOST_GROWTH = 12
 DATA_STAGE = {"seconds": 60, "megabytes": 2_000}
+RENDERING = {"seconds": 15, "megabytes": 2_000}
 FIRST_STEP = {"seconds": 180}
 # Training on one row, loading and saving included, bounds the time to the first step.
 ONE_ROW = {"max_steps": 1, "per_device_train_batch_size": 1, "gradient_accumulation_steps": 1}
 BUNDLED = "{recipe} --set=data_dir={folder}/bundled --set=collect.tasks={tasks}"
+SCORER = "{recipe} --set=train.variants=[score]"
+GIVEN = SCORER + " --set=data_dir={folder}/given --set=teacher.kind=given"
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,26 @@ CASES = [
     Case("pairs, bundled tasks", f"pairs {BUNDLED}"),
     Case("branch", f"branch {BUNDLED} --set=gold.rollouts=2"),
     Case("import", "import {recipe} {job}", **DATA_STAGE),
+    Case(
+        "import, rows",
+        "import {recipe} {folder}/rows.jsonl --set=data_dir={folder}/rows",
+        **DATA_STAGE,
+    ),
+    Case("import, scored", f"import {GIVEN} {{folder}}/scored.jsonl"),
+    Case("pairs, given", f"pairs {GIVEN}"),
+    Case("judge, given", f"judge {GIVEN}"),
+    Case("balance, given", f"balance {GIVEN}"),
     Case("resample", "resample {recipe}", stand_in=stand_ins.resample),
     Case("pairs", "pairs {recipe}", **DATA_STAGE),
-    Case("judge --dry-run", "judge {recipe} --dry-run", again=False),
+    Case("judge --dry-run", "judge {recipe} --dry-run", again=False, **RENDERING),
+    Case(
+        "listwise --dry-run",
+        f"judge {SCORER} --dry-run --set=teacher.mode=listwise",
+        again=False,
+        **RENDERING,
+    ),
     Case("judge", "judge {recipe}", stand_in=stand_ins.judge),
-    Case("balance", "balance {recipe}", **DATA_STAGE),
+    Case("balance", "balance {recipe}", **RENDERING),
     Case(
         "train --dry-run",
         "train {recipe} --dry-run --set=train.trainer.per_device_train_batch_size=8",
@@ -88,6 +106,8 @@ CASES = [
 def prepare(folder: Path, runs: int, seed: int, model: str, servers: Servers) -> dict[str, object]:
     """Returns the values that the cases' arguments name."""
     write_job(folder / "job", runs, seed)
+    write_rows(folder / "rows.jsonl", runs, seed)
+    write_scored(folder / "scored.jsonl", runs, seed)
     recipe = {
         "model": model,
         "data_dir": str(folder / "data"),

@@ -1,13 +1,16 @@
 """Made-up agent runs in real formats, sized like the paper's. No text occurs twice."""
 
+import json
 import math
 import random
 import sysconfig
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from midharness.core.ids import seeded
 from midharness.core.records import Run, Step
+from midharness.store.files import write_jsonl
 from tests.support.trajectories import atif_file, atif_turn, calls, result, trial, user
 
 PAPER_RUNS, RUNS_A_TASK = 732, 3
@@ -93,15 +96,51 @@ def deep_runs(seed: int) -> list[Run]:
 
 def write_job(folder: Path, runs: int, seed: int) -> None:
     """A Harbor job: Vanillux2's trials, with every fourth task's in ATIF."""
+    for number, rng, statement, turns in _runs(runs, seed):
+        task_number = number // RUNS_A_TASK
+        trajectory = (_vanillux if task_number % 4 else _atif)(statement, turns)
+        trial(folder / f"task-{task_number}__{number}", trajectory, reward=rng.randint(0, 1))
+
+
+def write_rows(path: Path, runs: int, seed: int) -> None:
+    """The same runs, as the rows of a data set."""
+    with path.open("w", encoding="utf-8") as rows:
+        for number, _, statement, turns in _runs(runs, seed):
+            row = {"task_id": f"task-{number // RUNS_A_TASK}", "id": f"run-{number}"}
+            print(json.dumps(row | {"messages": _vanillux(statement, turns)}), file=rows)
+
+
+def write_scored(path: Path, runs: int, seed: int) -> None:
+    """The same runs in the plain format, with 8 scored candidates a step."""
+
+    def run(
+        number: int, rng: random.Random, statement: str, turns: list[tuple[str, str, str]]
+    ) -> Run:
+        steps = (
+            Step(
+                command=typed,
+                observation=shown,
+                candidates=(typed, *(command(rng) for _ in range(7))),
+                scores=tuple(rng.choices(range(1, 11), k=8)),
+            )
+            for _, typed, shown in turns
+        )
+        task_id = f"task-{number // RUNS_A_TASK}"
+        return Run(run_id=f"run-{number}", task_id=task_id, task=statement, steps=tuple(steps))
+
+    write_jsonl(path, (run(*made) for made in _runs(runs, seed)))
+
+
+def _runs(
+    runs: int, seed: int
+) -> Iterator[tuple[int, random.Random, str, list[tuple[str, str, str]]]]:
     for number in range(runs):
-        rng, task_number = seeded(seed, "run", number), number // RUNS_A_TASK
-        statement = task(seeded(seed, "task", task_number))
+        rng = seeded(seed, "run", number)
         turns = [
             (text(rng, 600, 1, 10_000), command(rng), output(rng))
             for _ in range(STEPS[number % len(STEPS)])
         ]
-        trajectory = (_vanillux if task_number % 4 else _atif)(statement, turns)
-        trial(folder / f"task-{task_number}__{number}", trajectory, reward=rng.randint(0, 1))
+        yield number, rng, task(seeded(seed, "task", number // RUNS_A_TASK)), turns
 
 
 def _vanillux(statement: str, turns: list[tuple[str, str, str]]) -> object:
