@@ -68,6 +68,23 @@ def test_the_warm_up_alone_is_left_open(variant):
     assert others and not any("continue_final_message" in body for body in others)
 
 
+def test_a_long_candidate_is_sent_once_before_the_comparisons_that_show_it_first():
+    def script(body):
+        return completion([say("A")]) if "continue_final_message" in body else judge(body)
+
+    long = "echo q9 " + "and more " * 200
+    selection, (_, opening, *others) = choose(
+        [*EIGHT[:5], long, *EIGHT[6:]], script, LONG_STATE, variant="decision"
+    )
+
+    text = opening["messages"][-1]["content"]
+    continued = [body["messages"][-1]["content"].startswith(text) for body in others]
+    assert long in text and opening["continue_final_message"]
+    assert continued == [shown(body)[0] == 9 for body in others] and sum(continued) > 1
+    assert [call.round for call in selection.calls if call.stage == "warm-up"] == [0, 1]
+    assert selection.chosen == 5
+
+
 @synchronous
 async def test_a_server_that_refuses_an_open_end_is_warmed_without_one_from_then_on():
     def script(body):

@@ -92,7 +92,7 @@ def _from_hub(model: str, name: str) -> str | None:
     """One try, where the Hub's own download would go on for half a minute without a network."""
     import httpx2
     from huggingface_hub import get_session, hf_hub_url, try_to_load_from_cache
-    from huggingface_hub.utils import build_hf_headers
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
     if cached := try_to_load_from_cache(model, name):
         return Path(cached).read_text("utf-8") if isinstance(cached, str) else None

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
+from os.path import commonprefix
 from typing import Any
 
 from midharness.core.errors import ModelError
@@ -26,6 +27,7 @@ Read = Callable[[Request, dict[str, Any]], Awaitable[Parsed]]
 
 # Servers cache whole blocks of some hundred tokens, so a shorter state is not worth a call.
 WARM_FROM_CHARS = 4_000
+WARM_CANDIDATE_CHARS = 400
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,8 @@ class _Inquiry:
             for group in groups
         ]
         repeats = list(product(settings.rubrics or [None], range(settings.samples)))
-        if len(prompts) * len(repeats) > 2 and not self.calls:
-            await self._warm_up(prompts[0])
+        if self.verifier.warms_cache and len(prompts) * len(repeats) > 2 and not self.calls:
+            await self._warm_up(prompts[0], self._long_openings(stage, groups, prompts, render))
         rounds_done = len({call.round for call in self.calls if call.stage == stage})
         about = partial(Call, stage=stage, round=rounds_done)
         results = await asyncio.gather(
@@ -135,21 +137,40 @@ class _Inquiry:
             for first in range(0, len(results), len(repeats))
         ]
 
-    async def _warm_up(self, prompt: Prompt) -> None:
+    def _long_openings(
+        self, stage: TournamentStage, groups: Groups, prompts: Sequence[Prompt], render: Render
+    ) -> list[str]:
+        """A ring shows each candidate first once, and the pivots' stage then does so again."""
+        if stage != "ring" or {group[0] for group in groups} != {group[-1] for group in groups}:
+            return []
+        openings = []
+        for (first, _), prompt in zip(groups, prompts, strict=True):
+            if len(text := self.candidates[first] or "") >= WARM_CANDIDATE_CHARS:
+                alone = render(self.verifier.renderer, self._context, [text, ""])
+                openings.append(commonprefix([prompt.candidates, alone.candidates]))  # noqa: RUF071
+        return [opening for opening in openings if len(opening) >= WARM_CANDIDATE_CHARS]
+
+    async def _warm_up(self, prompt: Prompt, openings: Sequence[str]) -> None:
         """Calls that arrive together on a cold server would each compute the state.
 
-        A hybrid model resumes only from where a prompt ended, so this one ends at the state.
+        A hybrid model resumes only where a prompt ended, so these end where comparisons part.
         """
-        if self.verifier.warms_cache and sum(map(len, prompt.context)) >= WARM_FROM_CHARS:
-            request = self._request(replace(prompt, candidates=""), None, 0)
-            call = Call(stage="warm-up", shown=())
+
+        async def send(text: str, number: int) -> None:
+            request = self._request(replace(prompt, candidates=text), None, 0)
+            call = partial(Call, stage="warm-up", round=number, shown=())
             try:
                 (sample,) = await self.verifier.model.sample(
                     request.model_copy(update={"max_tokens": 1, "open_ended": True})
                 )
-                self.calls.append(call.model_copy(update={"usage": sample.usage}))
+                self.calls.append(call(usage=sample.usage))
             except (PromptTooLong, ModelError) as error:
-                self.calls.append(Call(stage="warm-up", shown=(), failure=str(error)))
+                self.calls.append(call(failure=str(error)))
+
+        if sum(map(len, prompt.context)) >= WARM_FROM_CHARS:
+            await send("", 0)
+        number = len(self.calls)
+        await asyncio.gather(*(send(opening, number) for opening in openings))
 
     def _request(self, prompt: Prompt, rubric: str | None, number: int) -> Request:
         settings = self.verifier.settings
