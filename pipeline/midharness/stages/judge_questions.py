@@ -201,7 +201,7 @@ def _surveyor(
     recipe: Recipe, swapped: bool, prompt_format: PromptFormat, masking: int, sized: bool
 ) -> Callable[[list[PairedState]], _Survey]:
     questions = questions_for(recipe, list, swapped=swapped)
-    return partial(questions.survey, Renderer(prompt_format, masking), sized)
+    return partial(questions.survey, Renderer(prompt_format, masking=masking), sized)
 
 
 def _first_to_ask(run: list[PairedState], keys: Iterator[str]) -> set[Pair]:
