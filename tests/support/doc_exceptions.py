@@ -26,11 +26,9 @@ NOT_RUN = {
     "uv tool install *": INSTALLS,
     "git clone https://github.com/hamishivi/tmax *": INSTALLS,
     "git -C ../tmax checkout *": "needs that clone",
-    "vllm serve *": "needs vLLM and a GPU",
     "checkpoints/*/serve.sh": "needs vLLM and a GPU",
     "uvx vllm serve *": "needs vLLM and a GPU",
     "llama-server *": "needs that program, and a converted model",
-    "* pytest tests/serve/test_llama_server.py": "needs a running llama-server",
     "* pytest tests/environments/harbor": "run by .ci/run, without the clone",
     "* mini -m *": (
         "run by tests/environments/harbor/test_real_agents.py"
