@@ -193,7 +193,7 @@ class Summary(Record):
 
 
 def load_offline(recipe: Recipe) -> list[OfflineResult]:
-    paths = [recipe.data.offline(v).result for v in dict.fromkeys(recipe.train.variants)]
+    paths = [recipe.data.offline(v).result for v in recipe.train.variants]
     return [read_json(path, OfflineResult) for path in paths if path.exists()]
 
 

@@ -66,6 +66,15 @@ def test_recorded_messages_are_replayed_in_order_and_samples_appended(recipe_wit
     assert SECRET not in recipe.data.runs.read_text()
 
 
+def test_a_refused_prompt_fails_its_state_alone(recipe_with, server, job):
+    server.refuse = lambda body: len(body["messages"]) == 4 and "content management policy"
+
+    counts = resample(recipe_with()).counts
+
+    assert (counts["states_refused"], counts["states_too_long"]) == (3, 0)
+    assert counts["states_resampled"] == 9
+
+
 def test_it_stays_current_through_pairs_and_another_import(recipe_with, server, job):
     recipe = recipe_with()
     resample(recipe)

@@ -83,7 +83,7 @@ def _measure(recipe: Recipe) -> Counts:
     judges = [measure_judge("first_valid", None, states, None)]
     if judged:
         judges.append(measure_judge("teacher", None, states, teacher))
-    for variant in dict.fromkeys(recipe.train.variants):
+    for variant in recipe.train.variants:
         answers = asyncio.run(
             ask_verifiers(measured_verifier(recipe, variant), [state.paired for state in states])
         )

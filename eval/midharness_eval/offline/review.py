@@ -114,7 +114,7 @@ def review_failures(recipe: Recipe, confirm: Confirm | None = None) -> list[Stag
             redo=teacher.other_answers and "teacher.other_answers is set",
         )
 
-    return [review(variant) for variant in dict.fromkeys(recipe.train.variants)]
+    return [review(variant) for variant in recipe.train.variants]
 
 
 def _review(

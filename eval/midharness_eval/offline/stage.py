@@ -44,7 +44,7 @@ class _Saved(Record):
 
 
 def evaluate_offline(recipe: Recipe) -> list[StageResult]:
-    return [evaluate_variant(recipe, variant) for variant in dict.fromkeys(recipe.train.variants)]
+    return [evaluate_variant(recipe, variant) for variant in recipe.train.variants]
 
 
 def measured_verifier(recipe: Recipe, variant: Variant) -> VerifierSpec:

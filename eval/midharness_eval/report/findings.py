@@ -45,7 +45,7 @@ class Findings:
 
     @classmethod
     def read(cls, recipe: Recipe, stages: list[Progress]) -> Self:
-        paths, variants = stage_records(recipe), dict.fromkeys(recipe.train.variants)
+        paths, variants = stage_records(recipe), recipe.train.variants
         trained = {variant: read_trainer_state(recipe, variant) for variant in variants}
         online = {result.setting: result for result in load_online(recipe)}
         return cls(

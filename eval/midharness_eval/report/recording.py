@@ -12,8 +12,8 @@ from midharness.core.errors import DataError
 from midharness.core.ids import digest
 from midharness.core.records import Run
 from midharness.llm.model import Message
+from midharness.trajectories.chat_message import CHAT
 from midharness.trajectories.conversation import content_task_id, read_turns, rules_of, task_of
-from midharness.trajectories.formats.message_lists import CHAT
 from midharness.trajectories.leaks import without_leak
 from midharness.trajectories.recorded.steps import (
     JOURNAL,

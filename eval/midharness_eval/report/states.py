@@ -103,7 +103,7 @@ def _answers(recipe: Recipe) -> Iterator[tuple[str, str, Answer]]:
     path = source.gold.labels if corpus_labels(source) == "gold" else source.judgments
     for judgment in read_jsonl(path, Judgment) if path.exists() else ():
         yield TEACHER, judgment.pair_id, judgment
-    for variant in dict.fromkeys(recipe.train.variants):
+    for variant in recipe.train.variants:
         for asked in load_answers(recipe, variant):
             for name, answer in asked.answers.items():
                 yield _judge(name, variant), asked.pair.pair_id, answer
@@ -113,7 +113,7 @@ def _notes(recipe: Recipe) -> Iterator[tuple[str, str, str]]:
     path, labels = recipe.corpus_source.failures, corpus_labels(recipe.corpus_source)
     for failure in read_jsonl(path, Failure) if path.exists() and labels != "gold" else ():
         yield TEACHER, failure.pair_id, f"Failed: {words(failure.cause)}. {failure.detail}"
-    for variant in dict.fromkeys(recipe.train.variants):
+    for variant in recipe.train.variants:
         review = load_review(recipe, variant)
         for case in review.cases if review else ():
             label = case.category if case.teacher_is_clearly_right else "teacher not clearly right"

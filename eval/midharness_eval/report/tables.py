@@ -88,7 +88,7 @@ def tables(findings: Findings) -> Tables:
             {"variant": variant, **record.counts, "seconds": record.seconds}
             | {"rows_trained_on": findings.rows_trained_on(variant)}
             | {"epochs": findings.epochs[variant]}
-            for variant in dict.fromkeys(findings.recipe.train.variants)
+            for variant in findings.recipe.train.variants
             if (record := findings.records.get(f"train {variant}"))
         ],
         "training_curves": [

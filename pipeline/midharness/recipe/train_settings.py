@@ -2,10 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt
 
 from midharness.core.records import Record, Variant
 from midharness.recipe.sections import Fraction
+
+
+def _once_each(variants: tuple[Variant, ...]) -> tuple[Variant, ...]:
+    return tuple(dict.fromkeys(variants))
 
 
 class Lora(Record):
@@ -33,7 +37,10 @@ class ScoreLoss(Record):
 
 
 class Train(Record):
-    variants: Annotated[tuple[Variant, ...], Field(min_length=1)] = ("reasoning", "decision")
+    variants: Annotated[tuple[Variant, ...], Field(min_length=1), AfterValidator(_once_each)] = (
+        "reasoning",
+        "decision",
+    )
     """`reasoning` writes a verdict on a pair, `decision` one token. `score` rates one candidate."""
     share_prefixes: bool = True
     """Compute a prefix that rows share once. `false` runs the same batches as padded rows."""

@@ -44,7 +44,7 @@ CARD, SCRIPT = _EDITABLE = "README.md", "serve.sh"
 
 
 def export(recipe: Recipe, *, merge: bool = False, gguf: bool = False) -> list[StageResult]:
-    return [export_variant(recipe, v, merge, gguf) for v in dict.fromkeys(recipe.train.variants)]
+    return [export_variant(recipe, v, merge, gguf) for v in recipe.train.variants]
 
 
 def export_stage(recipe: Recipe, variant: Variant, gguf: bool = False) -> Stage:

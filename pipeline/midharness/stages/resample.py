@@ -14,7 +14,7 @@ from midharness.core.ids import digest, seeded
 from midharness.core.progress import Bar, progress_bar
 from midharness.core.records import Run, State, Step
 from midharness.llm.generator import open_generator
-from midharness.llm.model import Message, Model, PromptTooLong, Request, Sample
+from midharness.llm.model import Message, Model, PromptRefused, PromptTooLong, Request, Sample
 from midharness.llm.sources import Source
 from midharness.recipe.recipe import Recipe
 from midharness.recipe.sections import Resample
@@ -238,9 +238,13 @@ class _Resampler:
                 try:
                     samples = await self._draw(turn, states[turn.step], transcript)
                     self.sampled[turn] = _candidates(samples, rules, run.steps[turn.step])
+                except PromptRefused:
+                    self.counts["states_refused"] += 1
                 except PromptTooLong:
                     self.too_long_from[run_id] = turn.step
-            self.counts["states_too_long"] += turn not in self.sampled
+            self.counts["states_too_long"] += turn.step >= self.too_long_from.get(
+                run_id, len(states)
+            )
             if turn in self.sampled or not self.is_limited:
                 self.bar.advance()
 

@@ -45,7 +45,7 @@ def train(recipe: Recipe) -> list[StageResult]:
             "corpus": digest([file_hash(path) for stage in stages for path in stage.inputs]),
         }
         require_agreement(recipe.checkpoints.root, facts)
-    results = (train_variant(recipe, variant) for variant in dict.fromkeys(recipe.train.variants))
+    results = (train_variant(recipe, variant) for variant in recipe.train.variants)
     return [result for result in results if result]
 
 
@@ -64,7 +64,7 @@ def train_variant(recipe: Recipe, variant: Variant) -> StageResult | None:
 
 def estimate_training(recipe: Recipe) -> list[StageResult]:
     """What `train` would do, without loading any weights."""
-    return [estimate_variant(recipe, variant) for variant in dict.fromkeys(recipe.train.variants)]
+    return [estimate_variant(recipe, variant) for variant in recipe.train.variants]
 
 
 def estimate_variant(recipe: Recipe, variant: Variant) -> StageResult:

@@ -13,6 +13,7 @@ from trl.trainer.sft_config import SFTConfig
 from midharness.core.errors import RecipeError
 from midharness.judging.variants.table import VARIANTS
 from midharness.llm.chat import Chat
+from midharness.llm.chat_template import require_verifier_template
 from midharness.llm.weights import context_length, load_config
 from midharness.prefix.kernel_check import choose_kernels, has_delta_net
 from midharness.prefix.layout import Kernels
@@ -39,6 +40,7 @@ class Job:
     @classmethod
     def plan(cls, spec: TrainingSpec, arguments: SFTConfig, scratch: Path) -> Self:
         config, chat, settings = load_config(spec.model), Chat(spec.model), spec.settings
+        require_verifier_template(spec.model)
         share = settings.share_prefixes and can_share_prefixes(config)
         if settings.share_prefixes and not share:
             log.warning("Prefix sharing is not proved for %s: training plainly.", config.model_type)

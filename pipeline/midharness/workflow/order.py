@@ -89,7 +89,7 @@ def plan_labelling(recipe: Recipe, confirm: Confirm, after: list[Planned]) -> li
 def _adapters(recipe: Recipe, after: list[Planned]) -> tuple[list[Planned], list[Planned]]:
     """Each variant's training, and its export."""
     trainings, exports = [], []
-    for variant in dict.fromkeys(recipe.train.variants):
+    for variant in recipe.train.variants:
         training = Planned(
             f"train {variant}",
             partial(training_stage, recipe, variant),
@@ -113,7 +113,7 @@ def _measures(recipe: Recipe, data: list[Planned], exports: list[Planned]) -> li
             [export],
             verifier_needs(measured_verifier(recipe, variant)),
         )
-        for variant, export in zip(dict.fromkeys(recipe.train.variants), exports, strict=True)
+        for variant, export in zip(recipe.train.variants, exports, strict=True)
     ]
     if recipe.gold:
         gold = partial(gold_stage, recipe), partial(evaluate_gold, recipe)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from midharness.trajectories.actions import ActionFormat, actions_in
-from midharness.trajectories.chat_message import CHAT as CHAT
-from midharness.trajectories.chat_message import ChatMessage
+from midharness.trajectories.chat_message import CHAT, ChatMessage
 from midharness.trajectories.conversation import action_format_of, first_prompt, read_conversation
 from midharness.trajectories.dialects.chat import Tool
 from midharness.trajectories.dialects.lists import as_chat
