@@ -67,7 +67,7 @@ def test_keys_never_change_between_releases():
 
 def test_a_reply_is_saved_even_if_parsing_it_crashes(recipe, server, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("midharness.stages.judge.parse_verdict", lambda _: 1 / 0)
+        patch.setattr("midharness.stages.judge.parse_answer", lambda _: 1 / 0)
         judge(recipe, limit=1)
 
     assert judge(recipe).counts["pairs_judged"] == server.calls == 60

@@ -36,6 +36,7 @@ from tests.support.teacher_setup import (
 CLAUDE = {"model": "claude-opus-5-6", "provider": "anthropic"}
 AZURE = "https://mine.openai.azure.com/openai/v1"
 OWN = "http://127.0.0.1:8000/v1"
+OTHER = "http://gateway.invalid/v1"
 
 
 @pytest.mark.parametrize("model", TEACHERS)
@@ -70,13 +71,14 @@ def test_the_budget_holds_the_record_is_the_bill_and_the_cache_is_read(
         ({"model": "grok-4.7"}, "xai", "XAI_API_KEY"),
         ({"provider": "openrouter"}, "openrouter", "OPENROUTER_API_KEY"),
         ({"base_url": AZURE}, "azure", "AZURE_OPENAI_API_KEY"),
-        ({"base_url": f"{OWN}?api-version=1"}, "azure", None),
-        ({"base_url": OWN}, "openai", None),
-        ({"base_url": OWN, **CLAUDE}, "anthropic", None),
-        ({"base_url": OWN, "model": "claude-opus-5"}, "gateway", None),
-        ({"base_url": OWN, "model": "openai/gpt-5.6-sol"}, "gateway", None),
-        ({"base_url": OWN, "model": "openai/gpt-oss-120b"}, "compatible", None),
-        ({"base_url": OWN, "model": "deepseek-ai/DeepSeek-V3"}, "compatible", None),
+        ({"base_url": OWN}, "openai", "OPENAI_API_KEY"),
+        ({"base_url": f"{OTHER}?api-version=1"}, "azure", None),
+        ({"base_url": OTHER}, "openai", None),
+        ({"base_url": OTHER, **CLAUDE}, "anthropic", None),
+        ({"base_url": OTHER, "model": "claude-opus-5"}, "gateway", None),
+        ({"base_url": OTHER, "model": "openai/gpt-5.6-sol"}, "gateway", None),
+        ({"base_url": OTHER, "model": "openai/gpt-oss-120b"}, "compatible", None),
+        ({"base_url": OTHER, "model": "deepseek-ai/DeepSeek-V3"}, "compatible", None),
         ({"base_url": "https://api.openai.com.example/v1"}, "openai", None),
         ({"base_url": "http://api.x.ai/v1", "model": "grok-4.7"}, "xai", None),
     ],

@@ -14,7 +14,7 @@ from midharness.verifier.adapter import UNCHECKED
 
 # All of the mean gap over the probes' tokens. An adapter's effect is its own gap from the base.
 ROUNDING_NATS = 0.3
-"""What bfloat16 may cause. docs/serving.md has the measurements."""
+"""What bfloat16 may cause. docs/benchmarks.md has the measurements."""
 ROUNDING_SHARE = 1 / 20
 """Of the effect, where that is more."""
 MOST_SHARE = 1 / 5

@@ -137,7 +137,7 @@ def test_only_a_graded_trial_that_ran_its_candidate_is_a_rollout(tmp_path):
         "passed": (1, None),
         "partly": (0.5, None),
         "slow": (0, "AgentTimeoutError"),
-        "crashed": (0, "RuntimeError"),
+        "graded-after-an-error": (0, "RuntimeError"),
         "ungraded": (None, None),
         "outage": (0, "APIConnectionError"),
         "slow-in-an-outage": (0, "AgentTimeoutError"),
@@ -164,12 +164,12 @@ def test_only_a_graded_trial_that_ran_its_candidate_is_a_rollout(tmp_path):
     tally = RolloutTally.read(tmp_path, entries, ())
 
     branch = tally.branch(wanted, 8)
-    assert (branch.passed, branch.rollouts, branch.settled) == (1, 3, False)
-    assert len(tally.missing([wanted], 8)) == 5
+    assert (branch.passed, branch.rollouts, branch.settled) == (1, 4, False)
+    assert len(tally.missing([wanted], 8)) == 4
     assert tally.counts == {
         "trials": 8,
         "trials_out_of_time": 1,
-        "trials_crashed": 2,
+        "trials_crashed": 1,
         "trials_interrupted": 2,
         "trials_ended_before_the_candidate": 1,
     }
