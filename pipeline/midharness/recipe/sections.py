@@ -41,7 +41,7 @@ class Collect(Record):
     runs: PositiveInt = 3
     """Runs of each task."""
     families: tuple[str, ...] | None = None
-    """Which bundled task families to draw from. All of them by default."""
+    """Which bundled task families to draw from. By default, the first 43."""
     harbor: Harbor | None = None
     """Collect with a real agent through Harbor, in place of the bundled tasks."""
 
