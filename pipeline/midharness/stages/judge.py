@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from midharness.core.errors import ModelError, RecipeError
+from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.records import Failure, Judgment, Pair, Verdict
 from midharness.environments.embedded.families import TASKS_VERSION
 from midharness.judging.variants.table import VARIANTS
@@ -24,7 +24,7 @@ from midharness.stages.judge_questions import (
     questions_for,
     spread_over_tasks,
 )
-from midharness.stages.pairs import MAKES_RUNS, paired_runs, withheld_tasks
+from midharness.stages.pairs import MAKES_RUNS, paired_runs, pairs_stage, withheld_tasks
 from midharness.stages.teacher_address import adopt_record, with_address
 from midharness.store.files import read_jsonl, write_jsonl
 from midharness.store.folders import DataFolder
@@ -102,7 +102,7 @@ def judge(
         log.info("These labels are scores alone, so the reasoning variant is left out.")
     if halts:
         raise halts[0]
-    _require_success(recipe.data, result.counts, partial_run=limit is not None or retry_failed)
+    _require_success(recipe, result.counts, partial_run=limit is not None or retry_failed)
     return result
 
 
@@ -302,7 +302,8 @@ def _nearly_all_failed(counts: Counts) -> bool:
     return failed > 0 and judged <= MIN_VALID_SHARE * (judged + failed)
 
 
-def _require_success(data: DataFolder, counts: Counts, *, partial_run: bool) -> None:
+def _require_success(recipe: Recipe, counts: Counts, *, partial_run: bool) -> None:
+    data = recipe.data
     if _nearly_all_failed(counts):
         raise ModelError(
             f"The teacher failed on {counts['pairs_failed']:,} pairs and judged "
@@ -310,6 +311,11 @@ def _require_success(data: DataFolder, counts: Counts, *, partial_run: bool) -> 
             "teacher's settings, and run this again with --retry-failed."
         )
     if counts["pairs_pending"] and not partial_run:
+        if withheld := pairs_stage(recipe).unfinished:
+            raise DataError(
+                f"In {data.pairs}, {withheld}, and were not sent. Run `pairs` again to leave "
+                "them out, or set security_tasks to true if the provider allows them."
+            )
         raise ModelError(
             f"{counts['pairs_pending']:,} pairs got no reply from the teacher, and are still "
             f"pending. The others are in {data.judgments}. Run this again to ask for the rest."

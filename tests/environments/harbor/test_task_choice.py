@@ -11,10 +11,13 @@ from midharness.core.ids import digest
 from midharness.core.records import Pair, Run, Step
 from midharness.environments.harbor.installation import find_harbor
 from midharness.environments.harbor.tasks import HarborTask, TaskChoice
+from midharness.stages.judge import judge
+from midharness.stages.judge_audit import audit_swaps
 from midharness.stages.pairs import pairs, pairs_stage
 from midharness.store.files import read_jsonl, write_jsonl
 from tests.support.corpora import judgment
 from tests.support.scripted_generator import HARBOR_FILES
+from tests.support.teacher_server import TeacherServer
 
 OWN = {"base_url": "http://127.0.0.1:8000/v1", "model": "Qwen/Qwen3.6-27B"}
 
@@ -70,7 +73,7 @@ def collected(make_recipe):
     tasks = [HarborTask(task_id=d, config={}, metadata={"domain": d}) for d in ("security", "web")]
     write_jsonl(recipe.data.harbor / f"tasks-{digest(request)[:8]}.jsonl", tasks)
     steps = [Step(command="ls", candidates=("ls", "pwd", "id"))]
-    runs = [Run(run_id=t.task_id, task_id=t.task_id, task="Do it.", steps=steps) for t in tasks]
+    runs = [Run(run_id=t.task_id, task_id=t.task_id, task=t.task_id, steps=steps) for t in tasks]
     write_jsonl(recipe.data.runs, runs)
     pairs(recipe)
     record = json.loads((path := recipe.data.stage_record("pairs")).read_text())
@@ -108,3 +111,20 @@ def test_security_pairs_that_are_already_judged_stay(collected):
     pairs(recipe)
 
     assert tasks_of_pairs(recipe) == ["security"] * 2 + ["web"] * 3
+
+
+def test_security_pairs_that_are_stored_are_sent_only_when_asked_for(collected):
+    def about_security():
+        return ["security" in request.text for request in server.requests]
+
+    with TeacherServer() as server:
+        teacher = {"base_url": server.url, "budget_usd": 10}
+        with pytest.raises(DataError, match=r"3 pairs are of security tasks, and were not sent"):
+            judge(collected(teacher=teacher))
+        assert about_security() == [False] * 3
+
+        judge(collected(teacher=teacher, security_tasks=True))
+        assert about_security()[3:] == [True] * 3
+
+        audit_swaps(collected(teacher=teacher), 10)
+        assert about_security()[6:] == [False] * 3
