@@ -1,6 +1,6 @@
 """Kill each stage at random moments, fill its disk, and compare the next run with an unbroken one.
 
-python -m benchmarks.faults [--trials 8] [--seed 0] [--disk FOLDER] [STAGE...]
+python -m benchmarks.faults [--trials 8] [--seed 0] [--disk FOLDER] [--listwise] [STAGE...]
 
 FOLDER is a small file system that may be filled, such as `mount -t tmpfs -o size=32m`. Without
 one, a limit on the size of files stands in for a full disk.
@@ -49,6 +49,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=8, help="For each stage and kind of fault.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--disk", type=Path)
+    parser.add_argument("--listwise", action="store_true", help="That teacher, and the scorer.")
     options = parser.parse_args()
     if options.disk and shutil.disk_usage(options.disk).total > MAX_DISK_BYTES:
         parser.error("--disk will be filled, so give a file system of its own, of 256 MB at most.")
@@ -61,7 +62,8 @@ def main() -> None:
         faults.servers() as (teacher, models),
     ):
         work, model = Path(place) / "work", faults.small_model(Path(kept) / "model")
-        faults.set_up(work, model, teacher, models, variants=("reasoning", "decision"))
+        mode, variant = ("listwise", "score") if options.listwise else ("pairwise", "reasoning")
+        faults.set_up(work, model, teacher, models, (variant, "decision"), mode)
         for stage, arguments in STAGES.items():
             before, calls = shutil.copytree(work, Path(kept) / f"before {stage}"), teacher.calls
             if (clean := command(work, arguments)).code:

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from tempfile import NamedTemporaryFile
 
 from tests.support.model_server import ModelServer, completion, say
-from tests.support.teacher_server import TeacherServer, fair_verdict
+from tests.support.teacher_server import TeacherServer, fair_score, fair_verdict
 from tests.support.trajectories import trial, vanillux
 
 STAGES = {
@@ -115,6 +115,8 @@ def _model(body):
             _hash(f"{prompt}{body['seed'] + place}".encode())[:4] for place in range(body["n"])
         ]
         return completion([say(f" echo {word}") for word in words])
+    if "Yes or No" in prompt:
+        return completion([say("No")], {"No": -5.0, "Yes": fair_score(prompt) - 11.0})
     verdict = fair_verdict(prompt)
     scores = json.loads(verdict)["scores"]
     logprobs = {label: score - 11.0 for label, score in scores.items()}
@@ -148,7 +150,7 @@ def small_model(folder):
     return save_model(folder, tiny_config("llama", initializer_range=0.1))
 
 
-def set_up(folder, model, teacher, models, variants=("decision",)):
+def set_up(folder, model, teacher, models, variants=("decision",), mode="pairwise"):
     """The recipe, and a job to import."""
     for number in range(4):
         trial(folder / "job" / f"task{number}__1", vanillux(task=f"Do task {number}."))
@@ -160,7 +162,7 @@ def set_up(folder, model, teacher, models, variants=("decision",)):
         "generator": {"base_url": models.url, "n": 3, "action_format": "line"},
         "collect": {"tasks": 4, "runs": 1, "families": ["copy", "show"]},
         "prompt": {"templates": "short", "history_chars": 300},
-        "teacher": {"base_url": teacher.url, "budget_usd": 1000, "concurrency": 4},
+        "teacher": {"base_url": teacher.url, "budget_usd": 1000, "concurrency": 4, "mode": mode},
         "balance": {"analysis_share": 0.3},
         "train": {
             "variants": list(variants),
