@@ -45,6 +45,7 @@ def evaluate_offline(recipe: Recipe) -> None:
 
 def _ledger(recipe: Recipe) -> Iterator[Reservation | Settlement]:
     call = {"about": "", "purpose": "pairwise", "model": "teacher", "effort": None}
+    call["address"] = recipe.teacher.address
     limits = {"max_output_tokens": 4096, "input_bytes": 16_000, "usd": 0.23}
     tariff = Tariff(input=5, cache_read=0.5, cache_write=6.25, output=30, tiered=True)
     bill = {"usage": BilledTokens(input=4700, output=500), "usd": 0.01, "assumed": False}
