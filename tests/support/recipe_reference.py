@@ -2,10 +2,7 @@
 
 import re
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Literal, Union, get_args, get_origin
-
-from pydantic.fields import FieldInfo
+from typing import Literal, get_args, get_origin
 
 from midharness.recipe.key_docs import key_docs
 from midharness.recipe.loading import default_folders
@@ -14,29 +11,20 @@ from midharness.recipe.recipe import Recipe
 PAGE = Path(__file__).parents[2] / "docs" / "recipes.md"
 START = "<!-- Generated from docstrings by: python -m tests.support.recipe_reference -->\n"
 END = "<!-- End of the generated part. -->\n"
-NAMES = {bool: "boolean", int: "integer", float: "number", str: "text", Path: "path"}
-BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
-def kind(annotation, limits=()):
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        return kind(arguments[0], FieldInfo.from_annotation(annotation).metadata)
-    if origin in (Union, UnionType):
-        return " or ".join(kind(each) for each in arguments if each is not NoneType)
-    if origin is Literal:
-        return ", ".join(f"`{value}`" for value in arguments)
-    if origin is tuple:
-        return f"list of {kind(arguments[0])}"
-    if origin is dict:
-        return "mapping"
-    bounds = [
-        f"{sign} {getattr(limit, name)}"
-        for name, sign in BOUNDS.items()
-        for limit in limits
-        if hasattr(limit, name)
-    ]
-    return f"{NAMES[annotation]} {', '.join(bounds)}".strip()
+def choices(annotation):
+    if get_origin(annotation) is Literal:
+        return [f"`{value}`" for value in get_args(annotation)]
+    return [choice for inner in get_args(annotation) for choice in choices(inner)]
+
+
+def meaning(doc):
+    """With the key's values, unless the docstring names them all."""
+    values = choices(doc.field.annotation)
+    if all(value in doc.meaning for value in values):
+        return doc.meaning
+    return f"{', '.join(values[:-1])} or {values[-1]}. {doc.meaning}"
 
 
 def default(key, doc):
@@ -46,28 +34,27 @@ def default(key, doc):
         return "required"
     if isinstance(doc.field.default, float):
         return f"`{doc.field.default:.3g}`"
-    return "" if doc.section or doc.default in ("null", "[]", "{}") else f"`{doc.default}`"
+    return "" if doc.section or doc.default == "null" else f"`{doc.default}`"
 
 
-def tables(section, place, homes):
+def tables(section, place, opening, homes):
     """A section that several keys share has its table under the first of them."""
     rows, inner = [], []
     for name, doc in key_docs(section).items():
-        key = f"{place}.{name}".lstrip(".")
+        key, text = f"{place}.{name}".lstrip("."), meaning(doc)
         if doc.section:
             home = homes.setdefault(doc.section, key)
-            type_name = f"[section](#{home.replace('.', '')})"
-            inner += tables(doc.section, key, homes) if home == key else []
-        else:
-            type_name = kind(doc.field.annotation, doc.field.metadata)
-        rows.append(f"| `{key}` | {type_name} | {default(key, doc)} | {doc.meaning} |")
-    heading = f"### {place or 'Top level'}\n"
-    header = "| Key | Type | Default | Meaning |\n|---|---|---|---|"
-    return ["\n".join([heading, header, *rows, ""]), *inner]
+            if home == key:
+                inner += tables(doc.section, key, f"### {key}\n\n{text}\n\n", homes)
+                continue
+            text += f" Its keys are those of [`{home}`](#{home.replace('.', '')})."
+        rows.append(f"| `{key}` | {default(key, doc)} | {text} |")
+    header = "| Key | Default | Meaning |\n|---|---|---|"
+    return [opening + "\n".join([header, *rows, ""]), *inner]
 
 
 def regenerated():
-    generated = "\n".join([START, *tables(Recipe, "", {}), END])
+    generated = "\n".join([START, *tables(Recipe, "", "", {}), END])
     part = re.compile(f"{re.escape(START)}.*{re.escape(END)}", re.DOTALL)
     page, found = part.subn(lambda _: generated, PAGE.read_text(encoding="utf-8"))
     assert found, f"{PAGE} has lost the comments around its key tables."
