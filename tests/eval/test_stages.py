@@ -390,13 +390,13 @@ def test_serve_takes_the_variant_that_helped_and_refuses_when_none_did(online, s
     evaluate_online(recipe)
     served = what_to_serve(recipe.verifier_spec())
     assert served.spec.settings.variant == "decision"
-    assert served.why.startswith("it scored +100.0 points of Pass@1 online on 5 tasks; reasoning")
+    assert served.why.startswith("it gained +100.0 points of Pass@1 online on 5 tasks. The reas")
 
     (recipe.checkpoints.export("decision") / MANIFEST).unlink()
-    with pytest.raises(ModelError, match=r"reasoning scored \+0.0.*verifier.variant=reasoning"):
+    with pytest.raises(ModelError, match=r"reasoning verifier's gain was \+0.0.*variant=reasoning"):
         what_to_serve(recipe.verifier_spec())
     assert (
-        "though it scored"
+        "though its gain was"
         in what_to_serve(changed(recipe, verifier={"variant": "reasoning"}).verifier_spec()).why
     )
     assert "not been evaluated" in what_to_serve(export(recipe, weights="2").verifier_spec()).why

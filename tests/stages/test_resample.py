@@ -66,6 +66,28 @@ def test_recorded_messages_are_replayed_in_order_and_samples_appended(recipe_wit
     assert SECRET not in recipe.data.runs.read_text()
 
 
+@pytest.mark.parametrize("opening", [["developer"], ["system", "developer"], ["system", "system"]])
+def test_instructions_are_sent_as_qwens_template_takes_them(recipe_with, server, tmp_path, opening):
+    _, *turns = vanillux(["w", "x"])
+    rules = [{"role": role, "content": f"Rule {n}."} for n, role in enumerate(opening)]
+    reminder = {"role": "system", "content": "Be brief."}
+    write(tmp_path / "log.json", [*rules, *turns[:3], reminder, *turns[3:]])
+    import_runs(recipe_with(), [tmp_path / "log.json"])
+
+    resample(recipe_with())
+
+    system, *rest = server.requests[1]["messages"]
+    assert system == {"role": "system", "content": "\n\n".join(rule["content"] for rule in rules)}
+    assert rest == [*turns[:3], {"role": "user", "content": "Be brief."}]
+
+
+def test_a_rejected_request_is_not_blamed_on_a_server_that_is_down(recipe_with, server, job):
+    server.refuse = lambda body: "Unexpected message role."
+
+    with pytest.raises(ModelError, match=r"Unexpected message role.*its chat template"):
+        resample(recipe_with())
+
+
 def test_a_refused_prompt_fails_its_state_alone(recipe_with, server, job):
     server.refuse = lambda body: len(body["messages"]) == 4 and "content management policy"
 

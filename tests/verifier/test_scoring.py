@@ -118,7 +118,7 @@ def test_a_trained_scorer_gains_offline_and_is_served_and_reported(trained):
 
     assert result.counts["distilled_pairwise_agreement"] > 0.9
     assert result.counts["choice_gain"] > 1
-    assert "the distilled score verifier: it scored +" in str(
+    assert "the distilled score verifier: it gained +" in str(
         what_to_serve(trained.verifier_spec())
     )
     assert "distilled score verifier" in (trained.data_dir / "report.html").read_text()

@@ -33,6 +33,7 @@ CUT_OFF = ("length", "content_filter", "error", "abort")
 TOKENIZE_SECONDS = 5
 # Asked for by id, labels come back even from a model that is about to say something else.
 _UNLIKELY_NATS = math.log(1e6)
+_IS_UP = "it is up and serves"
 _CONTINUED = {"continue_final_message": True, "add_generation_prompt": False}
 _NAMES_N = re.compile(r"(?<![\w\\-])n(?:_cmpl)?(?![\w-])")
 
@@ -151,13 +152,16 @@ class ServerModel:
 
     def _refused(self, response: httpx2.Response, model: str) -> Refused:
         text = error_without_keys(response.text)
-        message = self._failed(f"{response.status_code} {text[:QUOTED_CHARS]}", model)
+        cause = f"{response.status_code} {text[:QUOTED_CHARS]}"
+        check = "its chat template and options suit this request, and that it serves"
+        is_about_request = response.status_code in (400, 422)
+        message = self._failed(cause, model, check if is_about_request else _IS_UP)
         return Refused(message, response, text)
 
-    def _failed(self, cause: str, model: str) -> str:
+    def _failed(self, cause: str, model: str, check: str = _IS_UP) -> str:
         return (
             f"The {self._role} at {self.address} failed: {cause.strip().rstrip('.')}. "
-            f"Check that it is up and serves {model}, then try again."
+            f"Check that {check} {model}, then try again."
         )
 
     async def _complete(self, body: Body, places: Sequence[int]) -> Body:

@@ -26,6 +26,7 @@ from midharness.trajectories.action_text import is_worded_answer
 from midharness.trajectories.actions import CandidateReader, ReplyRules
 from midharness.trajectories.chat_message import CHAT
 from midharness.trajectories.conversation import rules_of
+from midharness.trajectories.dialects.chat import with_one_system_prompt
 from midharness.trajectories.records import Transcript
 from midharness.trajectories.run_store import RunStore, edit_runs
 
@@ -259,7 +260,7 @@ class _Resampler:
         line = settings.action_format == "line"
         recorded = transcript.messages[: transcript.turn_starts[turn.step]]
         request = Request(
-            messages=list(_plain_text(state)) if line else recorded,
+            messages=list(_plain_text(state)) if line else with_one_system_prompt(recorded),
             tools=() if line else transcript.tools,
             prefill="$" if line else "",
             stop=("\n",) if line else (),

@@ -73,21 +73,23 @@ def what_to_serve(spec: VerifierSpec) -> Served:
     found = {v: _evidence(spec, v) for v in get_args(Variant) if _can_serve(spec, v)}
     if "variant" in settings.model_fields_set or not found:
         evidence = found.get(settings.variant)
-        verdict = f", though it scored {evidence}" if evidence and not evidence.helps else ""
+        verdict = f", though its gain was {evidence}" if evidence and not evidence.helps else ""
         return Served(spec, f"the recipe {'names it' if found else 'has no export'}{verdict}")
     helping = {variant: e for variant, e in found.items() if e and e.helps}
     if helping:
         best = max(helping, key=lambda v: (helping[v].is_online, helping[v].gain.mean))
-        why = f"it scored {helping[best]}"
+        why = f"it gained {helping[best]}"
     elif untried := [variant for variant, evidence in found.items() if evidence is None]:
         best, why = untried[0], f"it has not been evaluated on {MIN_TASKS} tasks or more"
     else:
-        scores = "; ".join(f"{variant} scored {evidence}" for variant, evidence in found.items())
+        gains = "; ".join(f"the {v} verifier's gain was {e}" for v, e in found.items())
         raise ModelError(
-            f"No adapter in {spec.checkpoints.root} chose better than no verifier: {scores}. Train "
+            f"No adapter in {spec.checkpoints.root} chose better than no verifier: {gains}. Train "
             f"on more labels, or serve one anyway with --set verifier.variant={next(iter(found))}."
         )
-    others = "".join(f"; {v} scored {e}" for v, e in found.items() if e and v != best)
+    others = "".join(
+        f". The {v} verifier's gain was {e}" for v, e in found.items() if e and v != best
+    )
     verifier = settings.model_copy(update={"variant": best})
     return Served(replace(spec, settings=verifier), why + others)
 

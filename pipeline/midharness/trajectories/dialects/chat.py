@@ -1,8 +1,8 @@
 """Building Chat Completions messages out of the pieces that other protocols and logs keep apart."""
 
 import json
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, takewhile
 from typing import Any
 
 from midharness.llm.model import Message
@@ -73,3 +73,16 @@ def whole_replies(pieces: Iterable[Message]) -> Iterator[Message]:
     for role, group in groupby(pieces, lambda piece: piece["role"]):
         alike = list(group)
         yield from [one_reply(alike)] if role == "assistant" else alike
+
+
+def with_one_system_prompt(messages: Sequence[Message]) -> list[Message]:
+    """Chat templates such as Qwen3.5's refuse a `developer`, and a `system` that is not first."""
+    opening = list(takewhile(_instructs, messages))
+    rest = [{**m, "role": "user"} if _instructs(m) else m for m in messages[len(opening) :]]
+    if len(opening) > 1:
+        opening = [says("system", "\n\n".join(text_of(m.get("content")) for m in opening))]
+    return [*({**m, "role": "system"} for m in opening), *rest]
+
+
+def _instructs(message: Message) -> bool:
+    return message["role"] in ("system", "developer")
