@@ -48,7 +48,9 @@ class AdapterSwitch:
         # Those not named are off. An empty list would switch all of them on.
         named = (one.id for one in self.loaded if adapter and adapter.endswith(f"-{one.task_name}"))
         fields: dict[str, object] = {"lora": [{"id": next(named, 0), "scale": int(bool(adapter))}]}
-        if self.loaded:
-            # Its cache hands a prefix from one role to the other, which changes the answers.
+        body = json.loads(content)
+        # Its cache hands a prefix from one role to the other, which changes the answers. It also
+        # disregards vLLM's salt, and aborts if a hybrid model's cache holds a whole probe.
+        if self.loaded or "cache_salt" in body:
             fields["cache_prompt"] = False
-        return json.dumps(json.loads(content) | fields).encode()
+        return json.dumps(body | fields).encode()
