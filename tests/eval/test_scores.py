@@ -161,6 +161,21 @@ def test_a_comparison_counts_tasks_that_one_side_lacks(tmp_path):
         score_paths(tmp_path / "nowhere")
 
 
+def test_ungraded_runs_are_not_compared_as_failures(tmp_path):
+    def graded(name, *rewards):
+        lines = (json.dumps({"task": "Go.", "reward": r, "steps": []}) + "\n" for r in rewards)
+        (tmp_path / name).write_text("".join(lines))
+        return tmp_path / name
+
+    ours, ungraded = graded("ours.jsonl", 1), graded("ungraded.jsonl", None)
+
+    for sides in (ours, ungraded), (ungraded, ours):
+        with pytest.raises(DataError, match=r"No run in .*ungraded.jsonl has a reward"):
+            score_paths(*sides)
+    partly = score_paths(ours, graded("partly.jsonl", 1, None))
+    assert partly.difference.mean == 0.5 and "Runs without reward against  1" in partly.as_text()
+
+
 def test_real_trials_score_as_their_rewards_say(shared_data):
     solved = defaultdict(list)
     for name, run in json.loads((shared_data / "expected.json").read_text())["files"].items():

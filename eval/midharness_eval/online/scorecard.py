@@ -44,6 +44,8 @@ class Scorecard:
             rows.append(("Against", _percent(self.against.pass_at_1)))
             rows.append(("Difference", _points(self.difference)))
         counts = scores.model_dump(exclude={"pass_at_1", "pass_at_k", "k"}) | self.counts
+        if self.against:
+            counts["runs_without_reward_against"] = self.against.runs_without_reward
         rows += [(_title(name), f"{count:,}") for name, count in counts.items() if count]
         for facet, groups in self.breakdowns.items():
             rows.append((f"\nPass@1 by {_title(facet).lower()}", ""))
@@ -68,6 +70,8 @@ def score_paths(path: Path, against: Path | None = None, tasks: Path | None = No
                 f"{path} and {against} share no task ({min(ours)} against {min(theirs)}), so they "
                 "cannot be compared. Give runs of the same dataset."
             )
+        _require_a_reward(path, endings)
+        _require_a_reward(against, base)
         counts |= {"unreadable_runs_against": base_unreadable, "unpaired_tasks": len(ours ^ theirs)}
         if ours != theirs:
             log.warning("The difference leaves out %d tasks of one side only.", len(ours ^ theirs))
@@ -79,6 +83,16 @@ def score_paths(path: Path, against: Path | None = None, tasks: Path | None = No
         scoring.difference(endings, base),
         scoring.breakdowns(endings, base, labels),
     )
+
+
+def _require_a_reward(path: Path, endings: list[Ending]) -> None:
+    """Runs that crashed have failed. Runs that nobody graded say nothing."""
+    if all(ending.reward is None and not ending.crashed for ending in endings):
+        raise DataError(
+            f"No run in {path} has a reward, so there is nothing to compare. Agents' logs and "
+            "recordings hold none. Grade the runs, and give a .jsonl file with a line such as "
+            '{"task": "...", "reward": 1, "steps": []} for each.'
+        )
 
 
 def _read(path: Path) -> tuple[list[Ending], int]:
