@@ -8,6 +8,7 @@ import torch
 from openai import APIStatusError, AsyncOpenAI, BadRequestError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from midharness.core.errors import ModelError
 from midharness.llm.generator import open_generator
 from midharness.llm.model import Request, verifier_request
 from midharness.recipe.recipe import Recipe
@@ -77,6 +78,15 @@ async def test_log_probabilities_are_pefts_with_each_adapter_and_without(recipe,
             for adapter, expected in (verifier.adapter, probe.adapted), (None, probe.base):
                 request = verifier_request(probe.messages, adapter=adapter)
                 assert_close(await verifier.model.likeliest(request), probe, expected)
+
+
+@synchronous
+async def test_a_server_started_without_the_adapter_survives_the_check_and_is_refused(recipe):
+    with llama_server(recipe.data_dir / "base.gguf") as url:
+        generator = recipe.generator.model_copy(update={"base_url": url})
+        with pytest.raises(ModelError, match="started without it"):
+            async with verifier_of(recipe.model_copy(update={"generator": generator})):
+                pass
 
 
 @synchronous

@@ -28,7 +28,7 @@ def llama_server(base, *adapters):
         port = free.getsockname()[1]
     command = [PROGRAM, "-m", base, "--host", "127.0.0.1", "--port", str(port), "--jinja"]
     command += ["-c", "8192", "-np", "2", "-t", "1", "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
-    command += ["--lora", ",".join(map(str, adapters))]
+    command += ["--lora", ",".join(map(str, adapters))] if adapters else []
     log, root = base.with_suffix(".log"), f"http://127.0.0.1:{port}"
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:

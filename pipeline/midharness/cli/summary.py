@@ -44,7 +44,7 @@ def _figures(counts: "Counts") -> Iterator[str]:
             yield f"{value:+.1f} points over base{interval}"
         elif name == "choice_gain" and value is not None:
             interval = "" if low is None or high is None else f" ({low:.2f} to {high:.2f})"
-            yield f"choice gain {value:+.2f}{interval}"
+            yield figure(name, float(value)) + interval
         elif name not in _INTERVAL:
             yield figure(name, value)
 
@@ -63,6 +63,8 @@ def figure(name: str, value: float | None) -> str:
         return f"{words} {value:,}" if value else ""
     if name.endswith("_usd"):
         return f"{words.removesuffix(' usd')} ${value:,.2f}"
+    if name.endswith("choice_gain"):
+        return f"{words} {value:+.2f}"
     return f"{words} {value:.1%}" if name.endswith(_SHARES) else f"{words} {value:,.3g}"
 
 

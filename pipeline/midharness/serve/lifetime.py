@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from midharness.core.errors import RecipeError
+from midharness.core.figures import counted
 from midharness.recipe.specs import VerifierSpec
 from midharness.serve.recording import write_runs
 from midharness.serve.server import running_proxy
@@ -41,7 +42,7 @@ async def serve_until_stopped(verifier: VerifierSpec, record: Path | None, **opt
         )
         await stop.wait()
     if record:
-        log.info("Wrote %d runs to %s.", write_runs(record), DataFolder(record).runs)
+        log.info("Wrote %s to %s.", counted(write_runs(record), "run"), DataFolder(record).runs)
 
 
 def _stop_signals() -> list[signal.Signals]:

@@ -109,8 +109,8 @@ def _problem(
     if adapted == base or _answers_as("base", adapted, probes, rather_than="adapted"):
         return (
             f"The model {adapter!r} answers as the base does, so the adapter is ignored. Likely "
-            "causes: a server that disregards `model`, or tensor names that do not fit the served "
-            "class. Start the server with the command in the export's serve.sh."
+            "causes: a server that was started without it or disregards `model`, or tensor names "
+            "that do not fit the served class. Restart the server with the export's serve.sh."
         )
     limit = _adapter_tolerance(probes, gap)
     if not same_weights:  # The base says little of how exact another server is.

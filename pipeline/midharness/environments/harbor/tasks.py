@@ -75,7 +75,8 @@ class TaskChoice:
                 "tasks",
                 {**self._request, "withhold": self.tasks.security == "withheld", "drawn": drawn},
                 subject=f"the dataset {self.settings.dataset}",
-                fix="Check `dataset`, `task_names` and `exclude` in the recipe's harbor section.",
+                fix="Check `dataset`, `task_names` and `exclude` in the recipe's harbor section. "
+                "A published dataset also needs the network.",
             )
             tasks = [HarborTask.model_validate(task) for task in found]
             self._require_enough(tasks)
