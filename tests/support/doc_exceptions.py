@@ -27,7 +27,7 @@ NOT_RUN = {
     "git clone https://github.com/hamishivi/tmax *": INSTALLS,
     "git -C ../tmax checkout *": "needs that clone",
     "checkpoints/*/serve.sh": "needs vLLM and a GPU",
-    "uvx vllm serve *": "needs vLLM and a GPU",
+    "vllm serve *": "needs vLLM and a GPU",
     "llama-server *": "needs that program, and a converted model",
     "* pytest tests/environments/harbor": "run by .ci/run, without the clone",
     "* mini -m *": (
