@@ -10,7 +10,8 @@ import pytest
 from midharness.core.ids import GAP, digest, digest_around_gap
 from midharness.core.processes import process_map
 from midharness.core.records import Run, Step
-from midharness.judging.prompts import Prompt, Renderer, inert
+from midharness.judging.prompts import CONTROL_TOKEN, Prompt, Renderer, inert
+from midharness.masking import credentials, readings
 from midharness.recipe.templates import load_prompt_format
 from midharness.stages import balance, corpus, judge_questions
 from midharness.stages.judge import estimate_judging
@@ -54,6 +55,35 @@ def test_a_digest_around_a_gap_is_the_digest():
         assert around(filling) == digest(
             {"b": other, "a": None}, [{"role": "u", "c": before + filling}]
         )
+
+
+def fragments(pieces, count=3000):
+    rng = random.Random(0)
+    return ["".join(rng.choices(pieces, k=rng.randint(1, 12))) for _ in range(count)]
+
+
+def test_escapes_are_those_that_a_plain_search_finds():
+    pieces = [*"\\'\"%&#;n4é😀\0\n", "'\\''", "'\"'\"'", "&quot;", "&amp;", "&#39;", "%41", "u00e9"]
+    for written in fragments(pieces):
+        found = [edit[:2] for edit in readings._escapes(readings.Reading(written))]
+        assert found == [match.span() for match in readings._ESCAPE.finditer(written)]
+
+
+def test_a_text_without_a_long_word_holds_no_token_that_is_sought_by_punctuation(monkeypatch):
+    words = ["a1" * 12, "é-" * 12, "B_3" * 9, "é4-" * 9, "12345678", "ab1" * 2, "c4" * 4]
+    texts = fragments([*words, ".", ":", "-us1", " ", ".ab12cd."])
+
+    def spans():
+        return [credentials.credential_spans(readings.Reading(written)) for written in texts]
+
+    screened = spans()
+    monkeypatch.setattr(credentials, "_LONG_WORD", b"")
+    assert screened == spans() and sum(map(bool, screened)) > 10
+
+
+def test_every_control_token_is_made_inert():
+    for written in fragments(["<", ">", "|", "[", "]", "/", "INST", "[INST]", "[/INST]", "think"]):
+        assert inert(written) == CONTROL_TOKEN.sub("\\g<0>\u200b", written)
 
 
 @pytest.mark.parametrize("masking", [1, 2])

@@ -1,8 +1,11 @@
-"""Process settings for running a model on a CPU."""
+"""Process settings for heavy work on a CPU."""
 
 import ctypes
+import gc
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # From malloc.h.
 
@@ -25,3 +28,14 @@ def keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_MMAP_THRESHOLD, 2**30)
         mallopt(_ARENA_MAX, 1)  # Other threads' arenas return memory whatever the thresholds.
+
+
+@contextmanager
+def holding_many_records() -> Iterator[None]:
+    """Else Python searches them all for cycles, of which they have none, again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 # A shorter key can turn up inside a word by chance, so it counts only as a whole word.
 MIN_KEY_CHARS = 8
@@ -50,12 +51,17 @@ def keys_by_variable() -> dict[str, bytes]:
     }
 
 
-def api_keys(min_chars: int = MIN_KEY_CHARS) -> list[str]:
+def api_keys(min_chars: int = MIN_KEY_CHARS) -> tuple[str, ...]:
     """As they are, and as JSON spells them. The longest is first, since one may hold another."""
-    keys = [value for value in key_values() if len(value) >= min_chars]
+    return _spellings(key_values(), min_chars)
+
+
+@lru_cache(maxsize=8)
+def _spellings(values: tuple[str, ...], min_chars: int) -> tuple[str, ...]:
+    keys = [value for value in values if len(value) >= min_chars]
     escaped = [json.dumps(key)[1:-1] for key in keys]
     spellings = {*keys, *escaped, *(key.replace("/", "\\/") for key in escaped)}
-    return sorted(spellings, key=lambda key: (-len(key), key))
+    return tuple(sorted(spellings, key=lambda key: (-len(key), key)))
 
 
 def key_spans(text: str) -> Iterator[tuple[int, int]]:

@@ -17,6 +17,7 @@ from functools import cache
 from itertools import cycle
 from typing import Any, TypeVar
 
+from midharness.core.allocator import holding_many_records
 from midharness.core.api_keys import fix_keys, key_variables
 
 Item = TypeVar("Item")
@@ -109,6 +110,7 @@ def _read(line: socket.socket, size: int) -> bytes:
     return content
 
 
+@holding_many_records()
 def _serve(line: socket.socket) -> None:
     variables, start = _receive(line)
     fix_keys(variables)  # Or this process would not mask the keys that a recipe names.

@@ -8,6 +8,7 @@ import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -42,7 +43,8 @@ _VARIABLES = {
 
 def fence(text: str) -> str:
     """A code block that nothing inside it can close."""
-    ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("```+", text))])
+    runs = re.findall("```+", text) if "`" in text else ()
+    ticks = "`" * (max(map(len, runs), default=2) + 1)
     return f"{ticks}\n{text}\n{ticks}"
 
 
@@ -200,6 +202,8 @@ class Renderer:
         # One step then always fits in the history.
         self._text_chars = prompt_format.history_chars // 3
         self._last: _Walk | None = None
+        # Each variant's prompt for a pair shows it alike.
+        self._pair_block = lru_cache(maxsize=1)(self._templates["candidates"].render)
 
     def context(self, state: State) -> Context:
         self._last = walk = self._walk_to(state)
@@ -223,7 +227,7 @@ class Renderer:
 
     def prompt(self, context: Context, a: str, b: str, variant: Variant) -> Prompt:
         a, b = context.shown(a, b)
-        candidates = self._templates["candidates"].render(a=a, b=b)
+        candidates = self._pair_block(a=a, b=b)
         return Prompt(getattr(self.format.templates, variant), context.blocks, candidates)
 
     def _walk_to(self, state: State) -> _Walk:
@@ -279,4 +283,4 @@ def _texts(step: Step) -> tuple[str, str]:
 
 def inert(text: str) -> str:
     """A zero-width space keeps a control token's spelling as text, on any server or trainer."""
-    return CONTROL_TOKEN.sub("\\g<0>\u200b", text)
+    return CONTROL_TOKEN.sub("\\g<0>\u200b", text) if "<" in text or "INST]" in text else text

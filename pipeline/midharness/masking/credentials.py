@@ -74,28 +74,36 @@ _BY_PUNCTUATION = {
     re.compile(r":(?<=\d{8}:)[\w-]{35}(?![\w-])"): 8,
     re.compile(r"-us(?<=[\da-z]{32}-us)\d\d?\b"): 32,
 }
-
+# Each of them holds a word this long, and little else does. `?` stands for all beyond ASCII.
+_LONG_WORD = b"w" * 27
+_WORDS_ALIKE = bytes(ord("w" if re.match(r"[\w?-]", chr(byte)) else " ") for byte in range(256))
 _KUBERNETES_SECRET = re.compile(r'kind"?: ?"?Secret\b')
 _DATA = re.compile(r'data"?: ?(?:\{[^{}]*+|(?:\r?\n +[\w.-]+: [\w+/=]++(?=\r?\n|\Z))++)')
 _ENCODED = re.compile(r': ?"?((?:[A-Za-z\d+/]{4})+(?:[A-Za-z\d+/]{2,3}==?)?)(?=["\r\n]|\Z)')
 
 
-def credential_spans(reading: Reading) -> Iterator[Span]:
-    text, places = reading.text, defaultdict(list)
+def credential_spans(reading: Reading) -> list[Span]:
+    text, stems, places = reading.text, [], defaultdict(list)
     for index, start, _ in _FIND_TRIGGERS.find_matches_as_indexes(
         reading.ascii.lower(), overlapping=True
     ):
-        places[_TRIGGERS[index]].append(start)
-    stems = sorted(place for stem in STEMS for place in places.pop(stem, ()))
-    yield from named_secrets(text, stems)
+        if index < len(STEMS):
+            stems.append(start)
+        else:
+            places[_TRIGGERS[index]].append(start)
+    spans = list(named_secrets(text, sorted(stems))) if stems else []
     for word, starts in places.items():
-        yield from _by_rule(text, _RULE_OF[word], starts)
-    for rule, earlier in _BY_PUNCTUATION.items():
-        yield from ((found.start() - earlier, found.end()) for found in rule.finditer(text))
-    yield from _tokens(reading)
-    yield from private_keys(text)
-    yield from _kubernetes_data(text)
-    yield from key_spans(text)
+        spans += _by_rule(text, _RULE_OF[word], starts)
+    if _LONG_WORD in reading.ascii.translate(_WORDS_ALIKE):
+        for rule, earlier in _BY_PUNCTUATION.items():
+            spans += ((found.start() - earlier, found.end()) for found in rule.finditer(text))
+    return [
+        *spans,
+        *_tokens(reading),
+        *private_keys(text),
+        *_kubernetes_data(text),
+        *key_spans(text),
+    ]
 
 
 def _by_rule(text: str, rule: re.Pattern[str], starts: list[int]) -> Iterator[Span]:

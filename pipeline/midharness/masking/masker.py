@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
@@ -35,6 +36,8 @@ class Masker:
     last_number: int = 0
 
     def learn(self, *texts: str) -> "Masker":
+        if not texts:
+            return self
         new: dict[str, int] = {}
         # Text that was masked before keeps its numbers.
         taken = [int(number or 0) for text in texts for number in _MASKED.findall(text)]
@@ -49,9 +52,9 @@ class Masker:
     def mask(self, text: str) -> str:
         """A credential that was never learnt gets no number, since any might mean another one."""
         # Masking one value can bring another to light, such as by changing a line's length.
-        while spans := _merged([*_credentials(text), *self._reused(text)]):
+        while spans := [*_credentials(text), *self._reused(text)]:
             pieces, position = [], 0
-            for start, end, values in spans:
+            for start, end, values in _merged(spans):
                 number = next(filter(None, map(self.known.get, values)), None)
                 label = f"[credential {number}]" if number else "[credential]"
                 pieces += [text[position:start], label]
@@ -76,18 +79,18 @@ class Masker:
 
 @cached_by_hash
 def _credentials(text: str) -> list[_Found]:
-    return _merged(_find(text, credential_spans))
+    found = list(_find(text, credential_spans))
+    return found and _merged(found)
 
 
 def _find(text: str, search: Callable[[Reading], Iterable[Span]]) -> Iterator[_Found]:
-    masked = [label.span() for label in _MASKED.finditer(text)]
-    ends = [end for _, end in masked]
-    for reading in readings(text):
-        for left, right in search(reading):
-            start, end = reading.original(left, right)
-            following = bisect_right(ends, start)
-            if left < right and (following == len(masked) or end <= masked[following][0]):
-                yield _Found(start, end, (reading.text[left:right],))
+    hits = [(reading, *span) for reading in readings(text) for span in search(reading)]
+    masked = [label.span() for label in _MASKED.finditer(text)] if hits else []
+    for reading, left, right in hits:
+        start, end = reading.original(left, right)
+        following = bisect_right(masked, start, key=itemgetter(1))
+        if left < right and (following == len(masked) or end <= masked[following][0]):
+            yield _Found(start, end, (reading.text[left:right],))
 
 
 def _merged(spans: Iterable[_Found]) -> list[_Found]:

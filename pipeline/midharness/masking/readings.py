@@ -4,9 +4,11 @@ import html
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import accumulate
+
+from ahocorasick_rs import BytesAhoCorasick
 
 Span = tuple[int, int]
 _Edit = tuple[int, int, str]
@@ -22,6 +24,7 @@ _ESCAPE = re.compile(
     r"""'\\''|'"'"'|\\(?:u[\da-fA-F]{4}|x[\da-fA-F]{2}|033|\r?\n|[nrte!-/:-@\[-`{-~])"""
     r"|%[0-7][\da-fA-F]|&(?:quot|amp|#3[49]|#x2[27]);"
 )
+_ESCAPE_STARTS = BytesAhoCorasick([b"\\", b"%", b"'\\''", b"'\"'", b"&quot;", b"&amp;", b"&#"])
 _LETTERS = {"n": "\n", "r": "\r", "t": "\t", "e": "\x1b", "033": "\x1b", "\n": "", "\r\n": ""}
 
 _USUAL_WIDTHS = {40, 60, 64, 72, 76, 80, 100, 120, 132, 160, 200}
@@ -32,18 +35,18 @@ _WORDS = re.compile(r"[A-Z]?[a-z]{2,}:? [A-Za-z]")
 _TOKEN_TAIL = re.compile(r"""(?=[\w+/=-]*?(?:\d|[a-z][A-Z]|=))[\w+/=.-]+(?:["',\\@]|$| [^ ])""")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Reading:
     text: str
     source: "Reading | None" = None
     places: tuple[int, ...] = ()
     """Where each edit stands in this text."""
     edits: tuple[_Edit, ...] = ()
+    ascii: bytes = field(init=False)
+    """One byte for each character, for searches that count in bytes."""
 
-    @cached_property
-    def ascii(self) -> bytes:
-        """One byte for each character, for searches that count in bytes."""
-        return self.text.encode("ascii", "replace").replace(b"\0", b" ")
+    def __post_init__(self) -> None:
+        self.ascii = self.text.encode("ascii", "replace").replace(b"\0", b" ")
 
     def original(self, start: int, end: int) -> Span:
         if self.source is None:
@@ -69,26 +72,34 @@ class Reading:
         return (start, end) if past < 0 else (end + past, end + past + 1)
 
 
-def readings(text: str) -> Iterator[Reading]:
+def readings(text: str) -> list[Reading]:
     """Text may be wrapped and then escaped, or the reverse, so both orders are undone."""
+    found = []
     for layer in _layers(Reading(text)):
-        yield layer
-        if (joined := layer.edited(_without_the_rest(layer.text, _wraps(layer.text)))) is not layer:
-            yield from _layers(joined)
+        found.append(layer)
+        if wraps := list(_wraps(layer.text)):
+            found += _layers(layer.edited(_without_the_rest(layer.text, wraps)))
+    return found
 
 
 def _layers(reading: Reading) -> Iterator[Reading]:
     for _ in range(_NESTED_ESCAPES + 1):
-        if any(mark in reading.text for mark in "\x1b\r^"):
-            reading = reading.edited((*m.span(), "") for m in _COLOUR.finditer(reading.text))
+        text = reading.text
+        if "\x1b" in text or "\r" in text or "^[[" in text:
+            reading = reading.edited((*m.span(), "") for m in _COLOUR.finditer(text))
         yield reading
-        if not any(mark in reading.text for mark in ("\\", "%", "'\"'", "&quot;", "&amp;", "&#")):
+        if not (escapes := list(_escapes(reading))):
             return
-        escapes = ((*m.span(), _meant(m[0])) for m in _ESCAPE.finditer(reading.text))
-        plainer = reading.edited(_without_the_rest(reading.text, escapes))
-        if plainer is reading:
-            return
-        reading = plainer
+        reading = reading.edited(_without_the_rest(reading.text, escapes))
+
+
+def _escapes(reading: Reading) -> Iterator[_Edit]:
+    """As `finditer` gives them, which would stop at every quote."""
+    done, starts = 0, _ESCAPE_STARTS.find_matches_as_indexes(reading.ascii, overlapping=True)
+    for start in sorted([start for _, start, _ in starts]):
+        if start >= done and (found := _ESCAPE.match(reading.text, start)):
+            done = found.end()
+            yield start, done, _meant(found[0])
 
 
 def _without_the_rest(text: str, edits: Iterable[_Edit]) -> Iterator[_Edit]:
@@ -121,11 +132,10 @@ def _wraps(text: str) -> Iterator[_Edit]:
     """A terminal does not say where it wrapped a line, so the lines' lengths must tell."""
     lines = text.split("\n")
     widths = list(map(len, text.replace("\r\n", "\n").split("\n") if "\r" in text else lines))
-    widest, lengths = max(widths), [0, *accumulate(map(len, lines))]
-    for index, (earlier, width, later) in enumerate(
-        zip([0, *widths], widths, widths[1:], strict=False)
-    ):
-        repeats = width in (earlier, later)
+    widest, lengths, earlier = max(widths), list[int](), 0
+    for index, later in enumerate(widths[1:]):
+        width = widths[index]
+        repeats, earlier = width in (earlier, later), width
         if width < _NARROWEST or not (repeats or width == widest or width in _USUAL_WIDTHS):
             continue
         line, after = lines[index], lines[index + 1]
@@ -137,6 +147,7 @@ def _wraps(text: str) -> Iterator[_Edit]:
         else:
             goes_on = bool(_TOKEN_TAIL.match(after.rstrip("\r")))
         if goes_on and (not _NEW_LINE.match(after) or _ends_in_a_name(line[:width], after)):
+            lengths = lengths or [0, *accumulate(map(len, lines))]
             yield lengths[index] + index + width, lengths[index + 1] + index + 1, ""
 
 

@@ -1,7 +1,6 @@
 """A cache for what masking finds in texts of any size."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeVar
 
@@ -10,20 +9,19 @@ from midharness.core.api_keys import key_values
 T = TypeVar("T")
 
 
-@dataclass(unsafe_hash=True)
-class _Key:
-    hashed: int
-    length: int
-    own_keys: tuple[str, ...]
-    text: str = field(compare=False)
+_MOST_TEXTS = 16_384
 
 
 def cached_by_hash(function: Callable[[str], T]) -> Callable[[str], T]:
     """Like `lru_cache`, but it does not keep the texts, which can be megabytes each."""
 
-    @lru_cache(maxsize=16_384)
-    def by_key(key: _Key) -> T:
-        text, key.text = key.text, ""
-        return function(text)
+    @lru_cache(maxsize=_MOST_TEXTS)
+    def slot(*_key: object) -> list[T]:
+        return []
 
-    return lambda text: by_key(_Key(hash(text), len(text), key_values(), text))
+    def cached(text: str) -> T:
+        if not (held := slot(hash(text), len(text), key_values())):
+            held.append(function(text))
+        return held[0]
+
+    return cached

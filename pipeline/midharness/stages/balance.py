@@ -8,6 +8,7 @@ from functools import partial
 from itertools import product
 from typing import get_args
 
+from midharness.core.allocator import holding_many_records
 from midharness.core.errors import DataError
 from midharness.core.ids import digest
 from midharness.core.processes import process_map
@@ -81,6 +82,7 @@ def balanced(judgments: Iterable[Judgment], seed: int) -> list[Judgment]:
     return a_wins[:per_side] + b_wins[:per_side] + ties
 
 
+@holding_many_records()
 def _build(recipe: Recipe, prompt_format: PromptFormat) -> Counts:
     data = recipe.data
     require_seen_keys(data)

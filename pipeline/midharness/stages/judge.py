@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+from midharness.core.allocator import holding_many_records
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.records import Failure, Judgment, Pair, Verdict
 from midharness.environments.embedded.families import TASKS_VERSION
@@ -87,6 +88,7 @@ def judge(
         # This teacher's reasoning is filled into a template, so its length says nothing.
         return {**counts, "reasoning_of_unusual_length": 0}
 
+    @holding_many_records()
     def read_given() -> Counts:
         disputed = check_scores(data)
         file.start_tracking(partial(given_labels, data))
@@ -106,6 +108,7 @@ def judge(
     return result
 
 
+@holding_many_records()
 def estimate_judging(
     recipe: Recipe, *, limit: int | None = None, retry_failed: bool = False
 ) -> Quote:

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from midharness.core.allocator import holding_many_records
 from midharness.core.errors import DataError
 from midharness.core.processes import spare_workers
 from midharness.core.progress import progress_bar
@@ -82,6 +83,7 @@ def _replace_pairs(data: DataFolder, new: Iterable[Pair]) -> int:
     return written
 
 
+@holding_many_records()
 def _write_pairs(recipe: Recipe) -> Counts:
     counts: Counter[str] = Counter()
     drawn: list[Pair] = []
