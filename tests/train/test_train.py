@@ -12,6 +12,7 @@ from transformers import AutoTokenizer
 
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.records import Run, Step
+from midharness.judging.variants.table import VARIANTS
 from midharness.judging.verdicts import parse_verdict
 from midharness.llm.chat import Chat
 from midharness.llm.weights import load_config
@@ -22,6 +23,8 @@ from midharness.train.arguments import trainer_arguments
 from midharness.train.batching import Schedule, share_of
 from midharness.train.dropout import SparseDropout
 from midharness.train.examples import Examples
+from midharness.train.fit import build_trainer
+from midharness.train.job import Job
 from midharness.train.memory import footprint, plan_memory, weightless_model
 from midharness.train.passes import IGNORED, Collator
 from midharness.train.trainer import VerifierTrainer
@@ -289,6 +292,56 @@ def test_writing_verdicts_to_measure_them_leaves_training_as_it_was(
     # A random model writes no valid verdict.
     assert [entry.get("winner_accuracy") for entry in state["log_history"][:2]] == [None, 0]
     assert adapter_error(adapter(writing), adapter(quiet)) == 0
+
+
+def test_a_verdict_that_comes_first_counts_as_many_times_as_asked(tmp_path, tiny_qwen):
+    runs = made_up_runs(tasks=4, steps=1, candidates=2)
+    gradients = {}
+    for weight, share in (1, True), (5, True), (5, False):
+        options = {"verdict_first": weight, "share_prefixes": share, "runs": runs}
+        recipe = tiny_recipe(tmp_path / f"{weight}-{share}", tiny_qwen, **options)
+        spec = training_spec(recipe, "reasoning")
+        arguments = trainer_arguments(spec)
+        job = Job.plan(spec, arguments, tmp_path / "scratch")
+        torch.manual_seed(0)
+        trainer = build_trainer(spec, job, arguments)
+        rows = job.examples[job.examples.rows.tolist()]
+        (trainer._pass,) = job.collator(rows)
+        trainer.compute_loss(trainer.model, trainer._pass.inputs, num_items_in_batch=1).backward()
+        gradients[weight, share] = gradient(trainer.model)
+
+    trainer.model.zero_grad()
+    for row, winner in zip(rows, job.examples.column("winner"), strict=True):
+        place = row.answer_start + job.examples.winner_place()
+        said = job.chat.tokenizer.decode(row.tokens[row.answer_start : place + 1])
+        assert said == '{"reasoning": "Choose ' + winner.replace("TIE", "either")
+        assert (
+            parse_verdict(job.chat.tokenizer.decode(row.tokens[row.answer_start :])).winner
+            == winner
+        )
+        logits = trainer.model.get_base_model()(torch.tensor(row.tokens[None, :place])).logits
+        (-logits[0, -1].log_softmax(-1)[row.tokens[place]]).backward()
+    expected = gradients[1, True] + 4 * gradient(trainer.model)
+    for share in True, False:
+        assert (gradients[5, share] - expected).norm() < 1e-3 * expected.norm()
+    assert (gradients[1, True] - expected).norm() > 1e-2 * expected.norm()
+
+
+def test_putting_the_verdict_first_trains_only_the_reasoning_variant_again(make_recipe):
+    usual, first = make_recipe(), make_recipe(train={"verdict_first": 10})
+
+    differing = [
+        variant
+        for variant in VARIANTS
+        if training_stage(usual, variant).settings != training_stage(first, variant).settings
+    ]
+
+    assert differing == ["reasoning"]
+    assert "verdict_first" not in training_stage(usual, "reasoning").settings["train"]
+
+
+def gradient(model):
+    return torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
 
 
 def test_a_dry_run_counts_what_training_then_does(reference):

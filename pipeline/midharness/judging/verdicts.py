@@ -9,13 +9,14 @@ from pydantic import ValidationError
 
 from midharness.core.errors import first_problem
 from midharness.core.json_in_prose import MAX_FALSE_STARTS, next_object
-from midharness.core.records import Variant, Verdict
+from midharness.core.records import Variant, Verdict, Winner
 from midharness.judging.prompts import CONTROL_TOKEN
 from midharness.masking.first_rules import FirstMasker
 from midharness.masking.masker import Masker
 
 REASONING_WORDS = range(45, 161)  # Paper, B.2. Other lengths are counted, but stay valid.
 
+_OPENING = '{"reasoning": "'
 _SCORE = {"type": "integer", "enum": list(range(1, 11))}
 VERDICT_SCHEMA: dict[str, Any] = {
     "type": "object",
@@ -63,6 +64,12 @@ def format_answer(
     return CONTROL_TOKEN.sub(
         lambda start: f"\\u{ord(start.group()):04x}", json.dumps(answer, ensure_ascii=False)
     )
+
+
+def with_verdict_first(answer: str, winner: Winner) -> str:
+    """An answer of `format_answer`, whose reasoning now opens by naming the winner."""
+    choice = "either" if winner == "TIE" else winner
+    return answer.replace(_OPENING, f"{_OPENING}Choose {choice}. ", 1)
 
 
 def preference_for_a(logprob_a: float, logprob_b: float) -> float:

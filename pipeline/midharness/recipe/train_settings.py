@@ -60,6 +60,8 @@ class Train(Record):
     """`SFTConfig` fields for the scorer alone."""
     score_loss: ScoreLoss = ScoreLoss()
     """What the scorer's loss adds to the Bradley-Terry loss of each judged pair."""
+    verdict_first: Annotated[float, Field(ge=1, le=1000, allow_inf_nan=False)] | None = None
+    """If set, reasoning opens by naming the winner, and that token counts this many times."""
 
     def trainer_settings(self, variant: Variant) -> dict[str, Any]:
         return {**self.trainer, **getattr(self, variant)}

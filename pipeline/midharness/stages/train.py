@@ -102,6 +102,8 @@ def training_stage(recipe: Recipe, variant: Variant) -> Stage:
     shaping = {"share_prefixes", "grouping", "lora"}
     if VARIANTS[variant].scores_alone:
         shaping.add("score_loss")
+    if VARIANTS[variant].writes and settings.verdict_first:
+        shaping.add("verdict_first")
     inputs = {source.corpus(variant, "train"): maker, source.prompt_format: maker}
     if earlier := recipe.earlier_adapter(variant):
         inputs[earlier / WEIGHTS] = f"`midharness train` for round {recipe.round - 1}"

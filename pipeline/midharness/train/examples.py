@@ -15,6 +15,7 @@ from datasets import Dataset
 
 from midharness.core.errors import DataError
 from midharness.judging.prompts import Prompt
+from midharness.judging.verdicts import with_verdict_first
 from midharness.llm.chat import Chat
 from midharness.llm.model import Request, verifier_request
 from midharness.prefix.tree import Indices, common_length
@@ -83,7 +84,7 @@ class Examples:
         return self._tokenized(self.dataset[list(rows)]) if len(rows) else []
 
     def _tokenized(self, batch: Mapping[str, Any]) -> Sequence[Example | ScoredPair]:
-        requests, texts = _exchanges(batch)
+        requests, texts = self._exchanges(batch)
         prompts = self._chat.prompts(requests)
         return [
             Example(np.array([*prompt, *answer]), len(prompt))
@@ -106,7 +107,27 @@ class Examples:
             yield from compress(some, self._are_over(self.dataset[some], limit))
 
     def _are_over(self, batch: Mapping[str, Any], limit: int) -> list[bool]:
-        return self._chat.are_over(*_exchanges(batch), limit)
+        return self._chat.are_over(*self._exchanges(batch), limit)
+
+    def _exchanges(self, batch: Mapping[str, Any]) -> tuple[list[Request], list[str]]:
+        answers = [completion[0]["content"] for completion in batch["completion"]]
+        return [verifier_request(prompt) for prompt in batch["prompt"]], answers
+
+
+class VerdictsFirst(Examples):
+    """Of the reasoning corpus, with each answer opened by its winner."""
+
+    def _exchanges(self, batch: Mapping[str, Any]) -> tuple[list[Request], list[str]]:
+        requests, answers = super()._exchanges(batch)
+        return requests, list(map(with_verdict_first, answers, batch["winner"]))
+
+    def winner_place(self) -> int:
+        """How many tokens of every answer come before the one that names the winner."""
+        answer = self.dataset[0]["completion"][0]["content"]
+        a, b = self._chat.answers(
+            [with_verdict_first(answer, "A"), with_verdict_first(answer, "B")]
+        )
+        return common_length(np.array(a), np.array(b))
 
 
 class ScoredPairs(Examples):
@@ -142,11 +163,6 @@ def _single_candidates(batch: Mapping[str, Any]) -> tuple[list[Request], list[li
         )
     ]
     return [verifier_request(Prompt(system, (), user).messages()) for system, user in places], pairs
-
-
-def _exchanges(batch: Mapping[str, Any]) -> tuple[list[Request], list[str]]:
-    answers = [completion[0]["content"] for completion in batch["completion"]]
-    return [verifier_request(prompt) for prompt in batch["prompt"]], answers
 
 
 def _unpack(corpus: Path, columns: list[str], scratch: Path) -> Dataset:

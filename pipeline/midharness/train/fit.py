@@ -3,7 +3,7 @@
 import gc
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from importlib.util import find_spec
@@ -33,6 +33,7 @@ from midharness.store.user_files import replacing
 from midharness.train.arguments import lora_config, trainer_arguments
 from midharness.train.checkpoints import last_complete, totals_at
 from midharness.train.dropout import use_sparse_dropout
+from midharness.train.examples import VerdictsFirst
 from midharness.train.job import Job, quantization
 from midharness.train.memory import quantized_size
 from midharness.train.ranking import ScoreTrainer
@@ -140,19 +141,22 @@ def build_trainer(spec: TrainingSpec, job: Job, arguments: SFTConfig) -> Verifie
         arguments.world_size,
         arguments.dataloader_num_workers,
     )
-    form = VARIANTS[spec.variant]
-    make = (
-        partial(ScoreTrainer, batches, spec.settings.score_loss)
-        if form.scores_alone
-        else partial(ReasoningTrainer if form.writes else DecisionTrainer, batches)
-    )
-    return make(
+    return _trainer_for(spec, batches)(
         model=PeftModel.from_pretrained(model, adapter, is_trainable=True) if adapter else model,
         args=arguments,
         data_collator=collator,
         processing_class=job.chat.tokenizer,
         peft_config=None if adapter else lora_config(spec.settings.lora, model),
     )
+
+
+def _trainer_for(spec: TrainingSpec, batches: Batches) -> Callable[..., VerifierTrainer]:
+    form, examples = VARIANTS[spec.variant], batches.examples
+    if form.scores_alone:
+        return partial(ScoreTrainer, batches, spec.settings.score_loss)
+    if spec.verdict_first and isinstance(examples, VerdictsFirst):
+        return partial(DecisionTrainer, batches, examples.winner_place(), spec.verdict_first)
+    return partial(ReasoningTrainer if form.writes else DecisionTrainer, batches)
 
 
 def _engine(arguments: SFTConfig) -> str:

@@ -19,7 +19,7 @@ from midharness.prefix.kernel_check import choose_kernels, has_delta_net
 from midharness.prefix.layout import Kernels
 from midharness.prefix.model import can_share_prefixes
 from midharness.train.batching import Schedule
-from midharness.train.examples import Examples, ScoredPairs
+from midharness.train.examples import Examples, ScoredPairs, VerdictsFirst
 from midharness.train.memory import Footprint, MemoryPlan, device_capacity, footprint, plan_memory
 from midharness.train.passes import Collator
 from midharness.train.spec import TrainingSpec
@@ -47,7 +47,9 @@ class Job:
 
         limit = min(filter(None, [arguments.max_length, context_length(config), 2**31]))
         form = VARIANTS[spec.variant]
-        read = ScoredPairs if form.scores_alone else Examples
+        read = (
+            ScoredPairs if form.scores_alone else VerdictsFirst if spec.verdict_first else Examples
+        )
         with arguments.main_process_first(local=False):
             examples = read(spec.corpus, chat, limit, scratch)
         state, group = {

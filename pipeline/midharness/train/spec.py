@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from midharness.core.records import Variant
+from midharness.judging.variants.table import VARIANTS
 from midharness.recipe.train_settings import Train
 from midharness.store.folders import CheckpointFolder, DataFolder
 
@@ -23,6 +24,10 @@ class TrainingSpec:
     @property
     def corpus(self) -> Path:
         return self.source.corpus(self.variant, "train")
+
+    @property
+    def verdict_first(self) -> float | None:
+        return self.settings.verdict_first if VARIANTS[self.variant].writes else None
 
     @property
     def trainer(self) -> dict[str, Any]:

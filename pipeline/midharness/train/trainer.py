@@ -155,12 +155,19 @@ class VerifierTrainer(SFTTrainer):
 
 
 class DecisionTrainer(VerifierTrainer):
-    """The answer's first token names the winner, so its accuracy comes with the loss."""
+    """One token decides, at `place` in each answer. Its accuracy comes with the loss."""
 
-    def __init__(self, batches: Batches, **options: Any) -> None:
+    def __init__(self, batches: Batches, place: int = 0, weight: float = 1, **options: Any) -> None:
         super().__init__(batches, **options)
-        self.model.register_forward_hook(self._count_winners)
+        self._place, self._weight = place, weight
+        self.model.register_forward_hook(self._weigh_winners)
 
-    def _count_winners(self, _module: object, _inputs: object, output: Any) -> None:
-        right = output.is_top1.flatten()[self._pass.firsts]
+    def _weigh_winners(self, _module: object, _inputs: object, output: Any) -> None:
+        winners = self._pass.firsts + self._place
+        right = output.is_top1.flatten()[winners]
         self._recent.update(rows=len(right), right=int(right.sum()))
+        if self._weight != 1:
+            weights = output.log_probs.new_ones(output.log_probs.shape)
+            weights.view(-1)[winners] = self._weight
+            # On the gradient, so that TRL's loss stays its own, whatever its type.
+            output.log_probs.register_hook(weights.mul)
