@@ -10,6 +10,7 @@ from fastapi import Response
 from midharness.core.errors import DataError, ModelError, RecipeError
 from midharness.core.records import Judgment, Pair, Run, Step
 from midharness.environments.embedded.drawing import draw_tasks
+from midharness.environments.harbor.tasks import HarborTask
 from midharness.environments.interface import Player
 from midharness.judging.calls import Call, Usage
 from midharness.recipe.eval_settings import OnlineSetting
@@ -435,6 +436,18 @@ assert not {"torch", "openai"} & sys.modules.keys()
 """
     recipe = offline.model_dump_json(exclude_unset=True)
     assert subprocess.run([sys.executable, "-c", check, recipe]).returncode == 0
+
+
+def test_the_review_counts_security_tasks_and_does_not_send_them(offline):
+    evaluate_offline(offline)
+    domains = {f"t{n}": {"domain": "security"} for n in range(12)}
+    tasks = [HarborTask(task_id=name, config={}, metadata=data) for name, data in domains.items()]
+    write_jsonl(offline.data.harbor / "tasks-0.jsonl", tasks)
+    with TeacherServer() as teacher:
+        sections = {"teacher": {"base_url": teacher.url}, "collect": {"harbor": {}}}
+        (stage,) = review_failures(changed(offline, **sections), confirm=lambda estimate: True)
+
+    assert teacher.calls == 0 and stage.counts["security_pairs_left_out"] > 2
 
 
 def test_the_review_needs_consent_and_buys_each_label_once(offline):

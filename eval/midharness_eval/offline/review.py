@@ -121,7 +121,10 @@ def _review(
     recipe: Recipe, variant: Variant, requests: Requests, confirm: Confirm | None
 ) -> Counts:
     require_seen_keys(recipe.corpus_source)
-    wrong = {name: _disagreements(recipe, variant, name) for name in VERIFIERS}
+    withheld = withheld_tasks(recipe)
+    found = {name: _disagreements(recipe, variant, name) for name in VERIFIERS}
+    wrong = {n: [p for p in pairs if p.pair.task_id not in withheld] for n, pairs in found.items()}
+    unsent = sum(map(len, found.values())) - sum(map(len, wrong.values()))
     sampled = {name: pairs[: recipe.eval.review.cases] for name, pairs in wrong.items()}
     questions = _Cases(recipe, sampled, requests)
     with open_ledger(recipe.data.ledger, _parse) as ledger:
@@ -145,6 +148,7 @@ def _review(
     write_json(recipe.data.offline(variant).review, review)
     return {
         "disagreements": sum(map(len, wrong.values())),
+        **({"security_pairs_left_out": unsent} if unsent else {}),
         "model_labelled": len(cases),
         "invalid_replies": len(answers.items) - len(cases),
         **{f"clear_{name}_failures": sum(c.categories.values()) for name, c in counts.items()},
@@ -154,13 +158,10 @@ def _review(
 
 def _disagreements(recipe: Recipe, variant: Variant, name: VerifierName) -> list[PairAnswers]:
     """In a seeded order. An invalid reply is no opinion, so it is no disagreement."""
-    withheld = withheld_tasks(recipe)
     pairs = [
         pair
         for pair in load_answers(recipe, variant)
-        if pair.is_balanced
-        and pair.pair.task_id not in withheld
-        and winner(pair.answers[name]) not in (None, winner(pair.teacher))
+        if pair.is_balanced and winner(pair.answers[name]) not in (None, winner(pair.teacher))
     ]
     return sorted(pairs, key=lambda pair: digest(recipe.seed, pair.pair.pair_id))
 
