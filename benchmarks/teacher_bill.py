@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 from benchmarks.common import plain_messages, real_runs
 from midharness.judging.verdicts import VERDICT_SCHEMA
 from midharness.stages.judge import estimate_judging, judge
-from midharness.teacher.apis import APIS, Draft
+from midharness.teacher.apis import APIS, RequestParts
 from midharness.teacher.buying import teacher_client
 from midharness.teacher.requests import Requests
 from tests.support.teacher_providers import TEACHERS
@@ -47,8 +47,8 @@ async def send_plainly(requests: Requests, prompts: list[list[dict[str, str]]]) 
     schema = {"name": requests.purpose, "schema": requests.schema, "strict": True}
     async with teacher_client(settings, requests.api) as client:
         for messages in prompts:
-            draft = Draft(messages, settings.max_output_tokens, None, None, schema)
-            fields = {"model": settings.model, **api.spell(draft, requests.abilities)}
+            parts = RequestParts(messages, settings.max_output_tokens, None, None, schema)
+            fields = {"model": settings.model, **api.spell(parts, requests.abilities)}
             body = {name: value for name, value in fields.items() if value is not None}
             await client.post(api.path, body=body, cast_to=object)
 

@@ -12,7 +12,7 @@ from midharness.core.records import StrictScore, Verdict, Winner
 from midharness.judging.prompts import TEMPLATES, Context, Prompt, fence
 from midharness.judging.verdicts import InvalidReply, answer_objects
 
-Scores = tuple[int, ...]
+CandidateScores = tuple[int, ...]
 """In the order shown."""
 
 _BY_LABEL = TypeAdapter(dict[str, StrictScore])
@@ -35,7 +35,7 @@ def label_at(place: int) -> str:
     return (label_at(rounds - 1) if rounds else "") + ascii_uppercase[letter]
 
 
-def parse_scores(reply: str, shown: int) -> Scores:
+def parse_scores(reply: str, shown: int) -> CandidateScores:
     labels = [label_at(place) for place in range(shown)]
     answers = {_scores(o["scores"], labels) for o in answer_objects(reply) if "scores" in o}
     if len(answers) != 1:
@@ -49,7 +49,7 @@ def scored_verdict(score_a: int, score_b: int) -> Verdict:
     return Verdict(winner=winner, score_a=score_a, score_b=score_b, reasoning="")
 
 
-def _scores(given: Any, labels: Sequence[str]) -> Scores:
+def _scores(given: Any, labels: Sequence[str]) -> CandidateScores:
     try:
         scores = {label.upper(): n for label, n in _BY_LABEL.validate_python(given).items()}
     except ValidationError as error:

@@ -15,7 +15,7 @@ from midharness.core.records import Pair, Verdict
 from midharness.judging.pairing import PairedState, distinct_valid
 from midharness.judging.prompts import PromptFormat, Renderer
 from midharness.judging.state_scores import (
-    Scores,
+    CandidateScores,
     listwise_instructions,
     listwise_prompt,
     scored_verdict,
@@ -30,7 +30,7 @@ from midharness.teacher.estimate import Sizes, sizes_of
 from midharness.teacher.requests import Requests
 
 PairedRuns = Callable[[], Iterable[list[PairedState]]]
-TeacherAnswer = Verdict | Scores
+TeacherAnswer = Verdict | CandidateScores
 parse_answer: Callable[[str], TeacherAnswer] = parse_verdict
 """For a ledger, which reads listwise replies by itself."""
 
@@ -171,7 +171,9 @@ class ListwiseQuestions(Questions):
         return a < b
 
     def verdict(self, pair: Pair, answer: TeacherAnswer) -> Verdict:
-        return scored_verdict(*(cast("Scores", answer)[place] for place in self._places[pair]))
+        return scored_verdict(
+            *(cast("CandidateScores", answer)[place] for place in self._places[pair])
+        )
 
     def _questions(
         self, paired: PairedState, renderer: Renderer, known_keys: Mapping[Pair, str]

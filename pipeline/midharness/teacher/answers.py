@@ -11,7 +11,7 @@ from midharness.teacher.buying import Confirm, buy, collect_batches
 from midharness.teacher.calls import PaidCall, in_order, run_named_in
 from midharness.teacher.entries import Adoption, Choice
 from midharness.teacher.estimate import Quote, estimate
-from midharness.teacher.ledger import Answer, Ledger
+from midharness.teacher.ledger import Bought, Ledger
 from midharness.teacher.replies import Unusable
 from midharness.teacher.requests import Requests
 
@@ -29,9 +29,9 @@ class QuestionSet(Protocol[Item]):
         """`chosen` gives each item's key."""
 
 
-class Answers(Generic[Item, Answer]):
+class Answers(Generic[Item, Bought]):
     def __init__(
-        self, questions: QuestionSet[Item], ledger: Ledger[Answer], *, dry_run: bool = False
+        self, questions: QuestionSet[Item], ledger: Ledger[Bought], *, dry_run: bool = False
     ) -> None:
         """Stops if paid answers are another server's, and the user has not chosen."""
         self.ledger, self._questions = ledger, questions
@@ -47,7 +47,7 @@ class Answers(Generic[Item, Answer]):
         self._withheld = self._keys_of_flagged_runs()
         self._settle_other_servers()
 
-    def outcomes(self) -> Iterator[tuple[Item, Answer | Unusable]]:
+    def outcomes(self) -> Iterator[tuple[Item, Bought | Unusable]]:
         """Of the items that have one."""
         for item in self.items:
             if (outcome := self._outcome(item)) is not None:
@@ -91,7 +91,7 @@ class Answers(Generic[Item, Answer]):
         """The first release masked differently, and its answers stand. They come first."""
         return [key for key in (self._first_keys.get(item), self.items[item]) if key]
 
-    def _outcome(self, item: Item) -> Answer | Unusable | None:
+    def _outcome(self, item: Item) -> Bought | Unusable | None:
         choices = self.ledger.choices.items()
         kept = [other for (address, other), keep in choices if keep and address == self._address]
         failure = None

@@ -10,7 +10,7 @@ Body = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Draft:
+class RequestParts:
     """A request, apart from the fields that every API spells alike."""
 
     messages: list[Body]
@@ -26,42 +26,42 @@ class Api:
     path: str
     text_part: str
     """The type of a part of a message."""
-    spell: Callable[[Draft, Abilities], Body]
+    spell: Callable[[RequestParts, Abilities], Body]
     """A field that is None is not sent."""
     sdk: str = "openai"
 
 
-def _responses(draft: Draft, _: Abilities) -> Body:
+def _responses(parts: RequestParts, _: Abilities) -> Body:
     return {
-        "input": draft.messages,
-        "max_output_tokens": draft.output_cap,
-        "reasoning": draft.effort and {"effort": draft.effort},
-        "text": draft.schema and {"format": {"type": "json_schema", **draft.schema}},
-        "service_tier": draft.tier,
+        "input": parts.messages,
+        "max_output_tokens": parts.output_cap,
+        "reasoning": parts.effort and {"effort": parts.effort},
+        "text": parts.schema and {"format": {"type": "json_schema", **parts.schema}},
+        "service_tier": parts.tier,
         "store": False,
     }
 
 
-def _chat(draft: Draft, abilities: Abilities) -> Body:
-    schema = draft.schema if abilities.chat_schemas else None
+def _chat(parts: RequestParts, abilities: Abilities) -> Body:
+    schema = parts.schema if abilities.chat_schemas else None
     return {
-        "messages": draft.messages,
-        abilities.chat_cap: draft.output_cap,
-        "reasoning_effort": draft.effort,
-        "service_tier": draft.tier,
+        "messages": parts.messages,
+        abilities.chat_cap: parts.output_cap,
+        "reasoning_effort": parts.effort,
+        "service_tier": parts.tier,
         "response_format": schema and {"type": "json_schema", "json_schema": schema},
     }
 
 
-def _messages(draft: Draft, _: Abilities) -> Body:
-    first, *others = draft.messages
+def _messages(parts: RequestParts, _: Abilities) -> Body:
+    first, *others = parts.messages
     has_system = first["role"] == "system"
-    form = draft.schema and {"type": "json_schema", "schema": draft.schema["schema"]}
-    output = {name: value for name, value in [("effort", draft.effort), ("format", form)] if value}
+    form = parts.schema and {"type": "json_schema", "schema": parts.schema["schema"]}
+    output = {name: value for name, value in [("effort", parts.effort), ("format", form)] if value}
     return {
         "system": first["content"] if has_system else None,
-        "messages": others if has_system else draft.messages,
-        "max_tokens": draft.output_cap,
+        "messages": others if has_system else parts.messages,
+        "max_tokens": parts.output_cap,
         "output_config": output or None,
         "service_tier": "standard_only",
     }

@@ -29,7 +29,7 @@ from midharness.teacher.habits import Habits
 from midharness.teacher.prices import CACHE_WRITE_FACTOR, BilledTokens
 from midharness.teacher.replies import Flagged, Reply, Unexplained, Unusable, read_reply
 
-Answer = TypeVar("Answer")
+Bought = TypeVar("Bought")
 
 REJECTED = "prompt_rejected"
 # Several times a reply of 4,096 tokens.
@@ -46,10 +46,10 @@ class Tally:
 
 
 @dataclass
-class ServerAnswers(Generic[Answer]):
+class ServerAnswers(Generic[Bought]):
     """What one server has answered."""
 
-    outcomes: dict[str, Answer | Unusable] = field(default_factory=dict)
+    outcomes: dict[str, Bought | Unusable] = field(default_factory=dict)
     """By key: the first valid answer, or else the latest failure."""
     paid: set[str] = field(default_factory=set)
     """The keys of the valid answers that cost money."""
@@ -59,16 +59,16 @@ class ServerAnswers(Generic[Answer]):
     """These drew `cyber_policy`, and are never sent here again."""
 
 
-class Ledger(Generic[Answer]):
+class Ledger(Generic[Bought]):
     """Reading needs no lock; writing needs `open_ledger`. Raw replies stay on disk."""
 
-    def __init__(self, journal: Journal[Entry], parse: Callable[[str], Answer] | None) -> None:
+    def __init__(self, journal: Journal[Entry], parse: Callable[[str], Bought] | None) -> None:
         """`parse` raises `InvalidReply` for a text that is no answer. Without it, none is held.
 
         A listwise call's answer is its scores instead, since only the call says how many are due.
         """
         self.path = journal.path
-        self.sources: dict[str | None, ServerAnswers[Answer]] = defaultdict(ServerAnswers)
+        self.sources: dict[str | None, ServerAnswers[Bought]] = defaultdict(ServerAnswers)
         """By address. None is for the first release's calls, until a server adopts them."""
         self.adopter: str | None = None
         self.has_first_release_calls = False
@@ -179,12 +179,12 @@ class Ledger(Generic[Answer]):
             if usd and not isinstance(outcome, Unusable):
                 source.paid.add(key)
 
-    def outcome_of(self, call: Reservation, meaning: str | Unusable) -> Answer | Unusable:
+    def outcome_of(self, call: Reservation, meaning: str | Unusable) -> Bought | Unusable:
         if isinstance(meaning, Unusable) or self._parse is None:
-            return cast("Answer | Unusable", meaning)
+            return cast("Bought | Unusable", meaning)
         try:
             if call.candidates:
-                return cast("Answer", parse_scores(meaning, call.candidates))
+                return cast("Bought", parse_scores(meaning, call.candidates))
             return self._parse(meaning)
         except InvalidReply as error:
             return Unusable("invalid_reply", str(error))
@@ -199,7 +199,7 @@ class Ledger(Generic[Answer]):
             return replace(reply, meaning=Unusable(REJECTED, reply.meaning.detail))
         return reply
 
-    def _source(self, call: Reservation) -> ServerAnswers[Answer]:
+    def _source(self, call: Reservation) -> ServerAnswers[Bought]:
         return self.sources[call.address or self.adopter]
 
     def _habits(self, call: Reservation) -> Habits:
@@ -217,12 +217,12 @@ def _bill(call: Reservation, reply: Reply, tier: str) -> float:
     return max(tariff.cost(reply.usage, tier) if reply.usage else 0.0, reply.stated_usd)
 
 
-def read_ledger(path: Path, parse: Callable[[str], Answer] | None) -> Ledger[Answer]:
+def read_ledger(path: Path, parse: Callable[[str], Bought] | None) -> Ledger[Bought]:
     return Ledger(Journal(path, Entry), parse)
 
 
 @contextmanager
-def open_ledger(path: Path, parse: Callable[[str], Answer] | None) -> Iterator[Ledger[Answer]]:
+def open_ledger(path: Path, parse: Callable[[str], Bought] | None) -> Iterator[Ledger[Bought]]:
     with Journal(path, Entry) as journal:
         ledger = Ledger(journal, parse)
         for lost in [call for call in ledger.open.values() if not call.shard]:

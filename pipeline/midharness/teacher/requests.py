@@ -13,7 +13,7 @@ from midharness.core.ids import GAP, digest, digest_around_gap
 from midharness.judging.prompts import Prompt
 from midharness.recipe.providers import PROVIDERS, provider_at
 from midharness.recipe.teacher_settings import Teacher
-from midharness.teacher.apis import APIS, Body, Draft
+from midharness.teacher.apis import APIS, Body, RequestParts
 from midharness.teacher.calls import PaidCall, Question, cache_ordered, unordered
 from midharness.teacher.habits import Habits
 from midharness.teacher.prices import Tariff, tariff_for
@@ -143,7 +143,7 @@ class Requests:
         is_marked = call.cache_key and self.uses_breakpoints
         names_tier = self.tier != "batch" and (abilities.flex or settings.service_tier)
         schema = {"name": self.purpose, "schema": self.schema, "strict": True}
-        draft = Draft(
+        parts = RequestParts(
             self._marked_messages(call) if is_marked else call.question.prompt.messages(),
             settings.max_output_tokens,
             self.effort,
@@ -155,7 +155,7 @@ class Requests:
             "temperature": settings.temperature,
             "prompt_cache_key": call.cache_key if is_marked and abilities.takes_cache_key else None,
             **abilities.fields,
-            **APIS[self.api].spell(draft, abilities),
+            **APIS[self.api].spell(parts, abilities),
         }
         return {k: value for k, value in fields.items() if value is not None} | settings.extra_body
 
