@@ -35,3 +35,15 @@ def test_a_cpu_batch_is_bounded_in_bytes_and_samples_the_same(tiny_qwen, monkeyp
     split, bounded = run()
 
     assert split == whole and bounded < most / 2
+
+
+def test_rows_that_will_write_more_get_smaller_batches(tiny_qwen):
+    engine = Engine(tiny_qwen)
+    engine._most_tokens = 400
+
+    def largest_batch(max_tokens):
+        request = Request(messages=[{"role": "user", "content": ""}], max_tokens=max_tokens)
+        rows = [(request, [1, letter]) for letter in range(32)]
+        return max(len(group) for group, _ in engine._batches(rows, continued=True))
+
+    assert (largest_batch(3), largest_batch(99)) == (32, 8)

@@ -140,14 +140,15 @@ class Engine:
         self, rows: Sequence[tuple[Request, list[int]]], *, continued: bool = False
     ) -> Iterator[tuple[list[int], Decoder]]:
         """Groups of rows with their prompts already run. The group's adapter stays on meanwhile."""
-        is_short = all(request.max_tokens <= SHORT_REPLY_TOKENS for request, _ in rows)
-        most_rows = 4 * BATCH_ROWS if continued and is_short else BATCH_ROWS
+        longest = max((request.max_tokens for request, _ in rows), default=0)
+        most_rows = 4 * BATCH_ROWS if continued and longest <= SHORT_REPLY_TOKENS else BATCH_ROWS
+        reply = min(longest, SHORT_REPLY_TOKENS)
         budget = min(BATCH_TOKENS, self._most_tokens)
         unshared = min(UNSHARED_TOKENS, 2 * self._most_tokens)
 
         def allows(past_state: int, count: int, own_tokens: int) -> bool:
-            # To go on, each row needs a copy of the keys that are not in the trunk.
-            fits = not continued or count * (past_state + own_tokens) <= unshared
+            # To go on, each row needs a copy of the keys that are not in the trunk, and adds more.
+            fits = not continued or count * (past_state + own_tokens + reply) <= unshared
             return self._share and count <= most_rows and fits
 
         for adapter, state, members in self._by_state(rows):
