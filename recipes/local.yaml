@@ -31,7 +31,7 @@ balance:
   analysis_share: 0.03
   min_gap: 2          # two commands that both fail teach a small model little
 train:
-  variants: [score]
+  variants: [score, reasoning]
   # A large alpha with a small rate lets the zero-started half of each adapter learn faster.
   lora: {r: 64, alpha: 1536, dropout: 0}
   trainer:
@@ -44,11 +44,16 @@ train:
     gradient_accumulation_steps: 1
     logging_steps: 50
     save_steps: 250
+  verdict_first: 100  # this model learns too slowly from a verdict at the end of its answer
+  reasoning: {num_train_epochs: 1, max_grad_norm: 0.01}
+  pass_tokens: 700    # a batch of reasoning rows would take gigabytes more
+verifier:
+  max_tokens: 96
 eval:
   states: 30
   tasks: 186
   runs: 1
-  settings: [base, oracle, majority, distilled-score]
+  settings: [base, oracle, majority, distilled-score, distilled-reasoning]
   unseen_families: [count-words, show-two, copy-into, rename-folder, delete-inside,
                     folder-then-show, delete-then-rename, read-then-count]
   unseen_tasks: 152
