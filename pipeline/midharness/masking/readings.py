@@ -132,10 +132,11 @@ def _wraps(text: str) -> Iterator[_Edit]:
     """A terminal does not say where it wrapped a line, so the lines' lengths must tell."""
     lines = text.split("\n")
     widths = list(map(len, text.replace("\r\n", "\n").split("\n") if "\r" in text else lines))
-    widest, lengths, earlier = max(widths), list[int](), 0
-    for index, later in enumerate(widths[1:]):
-        width = widths[index]
-        repeats, earlier = width in (earlier, later), width
+    widest, lengths = max(widths), list[int]()
+    for index, (earlier, width, later) in enumerate(
+        zip([0, *widths], widths, widths[1:], strict=False)
+    ):
+        repeats = width in (earlier, later)
         if width < _NARROWEST or not (repeats or width == widest or width in _USUAL_WIDTHS):
             continue
         line, after = lines[index], lines[index + 1]
