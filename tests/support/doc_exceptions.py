@@ -40,12 +40,11 @@ NOT_RUN = {
     "python -m benchmarks.commands": LONG,
     "python -m benchmarks.faults *": LONG,
     "python -m benchmarks.given_scores *": LONG,
-    "python -m benchmarks.grouping *": LONG,
     "python -m benchmarks.proxy_overhead*": LONG,
     "python -m benchmarks.proxy_soak *": LONG,
+    "python -m benchmarks.score_loss *": LONG,
     "python -m benchmarks.scorer *": LONG,
     "python -m benchmarks.teacher_bill *": LONG,
-    "python -m benchmarks.teacher_kills": LONG,
     "python -m benchmarks.tournament": LONG,
     "python -m benchmarks.training": LONG,
 }
