@@ -44,3 +44,8 @@ def adapter_error(found, expected):
         for tensors in (found, expected)
     )
     return ((found - expected).norm() / expected.norm()).item()
+
+
+def gradients(model):
+    named = sorted((n, p) for n, p in model.named_parameters() if p.requires_grad)
+    return torch.cat([parameter.grad.flatten() for _, parameter in named])

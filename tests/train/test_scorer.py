@@ -25,16 +25,11 @@ from midharness.train.job import Job
 from midharness.train.ranking import pair_losses
 from tests.support.models import save_adapter
 from tests.support.teacher_setup import made_up_runs
-from tests.support.training import tiny_recipe
+from tests.support.training import gradients, tiny_recipe
 
 
 def corpus(recipe, side="train"):
     return pq.read_table(recipe.data.corpus("score", side)).to_pylist()
-
-
-def gradients(model):
-    named = sorted((n, p) for n, p in model.named_parameters() if p.requires_grad)
-    return torch.cat([parameter.grad.flatten() for _, parameter in named])
 
 
 def separate_passes(recipe, adapter):

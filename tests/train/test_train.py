@@ -31,7 +31,7 @@ from midharness.train.trainer import VerifierTrainer
 from tests.support.corpora import with_corpus
 from tests.support.models import random_model, save_model, tiny_config
 from tests.support.teacher_setup import made_up_runs
-from tests.support.training import adapter, adapter_error, tiny_recipe
+from tests.support.training import adapter, adapter_error, gradients, tiny_recipe
 
 TWELVE = {
     *("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"),
@@ -296,7 +296,7 @@ def test_writing_verdicts_to_measure_them_leaves_training_as_it_was(
 
 def test_a_verdict_that_comes_first_counts_as_many_times_as_asked(tmp_path, tiny_qwen):
     runs = made_up_runs(tasks=4, steps=1, candidates=2)
-    gradients = {}
+    found = {}
     for weight, share in (1, True), (5, True), (5, False):
         options = {"verdict_first": weight, "share_prefixes": share, "runs": runs}
         recipe = tiny_recipe(tmp_path / f"{weight}-{share}", tiny_qwen, **options)
@@ -308,7 +308,7 @@ def test_a_verdict_that_comes_first_counts_as_many_times_as_asked(tmp_path, tiny
         rows = job.examples[job.examples.rows.tolist()]
         (trainer._pass,) = job.collator(rows)
         trainer.compute_loss(trainer.model, trainer._pass.inputs, num_items_in_batch=1).backward()
-        gradients[weight, share] = gradient(trainer.model)
+        found[weight, share] = gradients(trainer.model)
 
     trainer.model.zero_grad()
     for row, winner in zip(rows, job.examples.column("winner"), strict=True):
@@ -321,10 +321,10 @@ def test_a_verdict_that_comes_first_counts_as_many_times_as_asked(tmp_path, tiny
         )
         logits = trainer.model.get_base_model()(torch.tensor(row.tokens[None, :place])).logits
         (-logits[0, -1].log_softmax(-1)[row.tokens[place]]).backward()
-    expected = gradients[1, True] + 4 * gradient(trainer.model)
+    expected = found[1, True] + 4 * gradients(trainer.model)
     for share in True, False:
-        assert (gradients[5, share] - expected).norm() < 1e-3 * expected.norm()
-    assert (gradients[1, True] - expected).norm() > 1e-2 * expected.norm()
+        assert (found[5, share] - expected).norm() < 1e-3 * expected.norm()
+    assert (found[1, True] - expected).norm() > 1e-2 * expected.norm()
 
 
 def test_putting_the_verdict_first_trains_only_the_reasoning_variant_again(make_recipe):
@@ -338,10 +338,6 @@ def test_putting_the_verdict_first_trains_only_the_reasoning_variant_again(make_
 
     assert differing == ["reasoning"]
     assert "verdict_first" not in training_stage(usual, "reasoning").settings["train"]
-
-
-def gradient(model):
-    return torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
 
 
 def test_a_dry_run_counts_what_training_then_does(reference):

@@ -77,6 +77,7 @@ _BY_PUNCTUATION = {
 # Each of them holds a word this long, and little else does. `?` stands for all beyond ASCII.
 _LONG_WORD = b"w" * 27
 _WORDS_ALIKE = bytes(ord("w" if re.match(r"[\w?-]", chr(byte)) else " ") for byte in range(256))
+
 _KUBERNETES_SECRET = re.compile(r'kind"?: ?"?Secret\b')
 _DATA = re.compile(r'data"?: ?(?:\{[^{}]*+|(?:\r?\n +[\w.-]+: [\w+/=]++(?=\r?\n|\Z))++)')
 _ENCODED = re.compile(r': ?"?((?:[A-Za-z\d+/]{4})+(?:[A-Za-z\d+/]{2,3}==?)?)(?=["\r\n]|\Z)')

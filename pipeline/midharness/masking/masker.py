@@ -80,7 +80,7 @@ class Masker:
 @cached_by_hash
 def _credentials(text: str) -> list[_Found]:
     found = list(_find(text, credential_spans))
-    return found and _merged(found)
+    return _merged(found) if found else []
 
 
 def _find(text: str, search: Callable[[Reading], Iterable[Span]]) -> Iterator[_Found]:

@@ -102,7 +102,7 @@ def training_stage(recipe: Recipe, variant: Variant) -> Stage:
     shaping = {"share_prefixes", "grouping", "lora"}
     if VARIANTS[variant].scores_alone:
         shaping.add("score_loss")
-    if VARIANTS[variant].writes and settings.verdict_first:
+    if training_spec(recipe, variant).verdict_first:
         shaping.add("verdict_first")
     inputs = {source.corpus(variant, "train"): maker, source.prompt_format: maker}
     if earlier := recipe.earlier_adapter(variant):
